@@ -1,0 +1,5 @@
+//! A conformance and fuzz test suite for RoCE.
+
+pub use roce_spec as spec;
+
+pub mod target;

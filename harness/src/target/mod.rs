@@ -1,0 +1,78 @@
+//! A target is a link, which carries frames, plus a control, which makes QPs, posts work and reads memory.
+
+use roce_spec::control::{Reply, Request, TimedFrame};
+use roce_spec::time::{MILLISECOND, Nanos, SECOND};
+use roce_spec::wire::Route;
+
+/// Why a target cannot be used, in words that name the cause and, where there is one, the cure.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct TargetError(pub String);
+
+/// Carries Ethernet frames, without FCS, and owns the clock. Every call ends in bounded time.
+pub trait Link {
+    /// The present time.
+    fn now(&mut self) -> Nanos;
+
+    /// Sends a frame to the target.
+    fn send(&mut self, frame: &[u8]) -> Result<(), TargetError>;
+
+    /// The next frame from the target. With none waiting, waits for one until `deadline`.
+    fn receive(&mut self, deadline: Nanos) -> Result<Option<TimedFrame>, TargetError>;
+
+    /// How many frames this link is known to have lost so far, either way.
+    fn drops(&mut self) -> u64 {
+        0
+    }
+}
+
+/// Answers control requests. Every call ends in bounded time.
+pub trait Control {
+    /// Carries out one request. A refusal is a [`Reply::Error`]; an `Err` means that the target is gone.
+    fn request(&mut self, request: &Request) -> Result<Reply, TargetError>;
+
+    /// New signs of damage seen from outside, such as a kernel panic. It works after the target has died.
+    fn alarms(&mut self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Brings a dead target back, with no QPs or regions, if this control can.
+    fn revive(&mut self) -> Result<(), TargetError> {
+        Err(TargetError("this target cannot be restarted".into()))
+    }
+}
+
+/// How long to wait for a target, on its link's clock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Timing {
+    /// The wait that shows that nothing is coming.
+    pub quiet: Nanos,
+    /// The longest wait for something that must come.
+    pub patience: Nanos,
+    /// The error allowed on a measured interval.
+    pub tolerance: Nanos,
+    /// The link loses nothing and time moves only when asked, so a run needs no repeating.
+    pub exact: bool,
+}
+
+impl Timing {
+    /// For a target whose clock the harness steps.
+    pub const STEPPED: Self = Self { quiet: MILLISECOND, patience: 20 * MILLISECOND, tolerance: 0, exact: true };
+    /// For a target in real time.
+    pub const REAL: Self =
+        Self { quiet: 25 * MILLISECOND, patience: SECOND / 2, tolerance: 10 * MILLISECOND, exact: false };
+}
+
+/// An implementation under test.
+pub struct Target {
+    /// What `--target` takes to reach it again.
+    pub name: String,
+    /// Carries its frames.
+    pub link: Box<dyn Link>,
+    /// Drives it.
+    pub control: Box<dyn Control>,
+    /// A route from the harness to the target for each framing that it has, tagged or not.
+    pub routes: Vec<Route>,
+    /// How long to wait for it.
+    pub timing: Timing,
+}

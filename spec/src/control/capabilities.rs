@@ -1,0 +1,151 @@
+//! What a target says about itself. This is all that the oracle learns of which target it faces.
+
+use enumset::{EnumSet, EnumSetType};
+use serde::{Deserialize, Serialize};
+
+use crate::wire::{Mtu, PKey};
+
+/// Who the target is, for reports.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Identity {
+    /// The device or stack.
+    pub device: String,
+    /// Its firmware version.
+    pub firmware: String,
+    /// The kernel that drives it.
+    pub kernel: String,
+}
+
+/// Something that a target may have or lack.
+#[derive(Debug, Hash, EnumSetType, Serialize, Deserialize)]
+#[enumset(serialize_repr = "list")]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Feature {
+    /// Executes requests.
+    Responder,
+    /// Sends requests for posted work.
+    Requester,
+    /// SEND.
+    Send,
+    /// RDMA WRITE.
+    Write,
+    /// RDMA READ.
+    Read,
+    /// CmpSwap and FetchAdd.
+    Atomic,
+    /// Immediate data.
+    Immediate,
+    /// SEND with Invalidate, and windows whose keys it can invalidate.
+    Invalidate,
+    /// FLUSH.
+    Flush,
+    /// ATOMIC WRITE.
+    AtomicWrite,
+    /// Sends RNR NAKs.
+    Rnr,
+    /// More than one protection domain.
+    ProtectionDomains,
+    /// The control creates QPs and regions with the values that it is given.
+    Configuration,
+    /// The control reads and writes memory.
+    Memory,
+    /// The control reports completions.
+    Completions,
+    /// The control reports and sets QP states.
+    QpState,
+    /// The control reports asynchronous events.
+    Events,
+    /// RDMA CM over QP 1.
+    Cm,
+    /// Answers ECN marks with CNPs.
+    Cnp,
+    /// Slows down on a CNP.
+    RateControl,
+    /// Obeys PFC frames.
+    Pfc,
+    /// Obeys PAUSE frames.
+    Pause,
+}
+
+/// Declared behaviour that departs from plain RC on purpose.
+#[derive(Debug, Hash, EnumSetType, Serialize, Deserialize)]
+#[enumset(serialize_repr = "list")]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Quirk {
+    /// Resends sooner and more often than the timeout and retry count say.
+    AdaptiveRetransmission,
+    /// Resends only what was lost, and keeps packets that arrive after a gap.
+    SelectiveRepeat,
+    /// Resends a message from its first packet.
+    GoBackToFirst,
+    /// Sends a CNP with a sequence NAK.
+    CnpWithNak,
+    /// Paces CNPs across QPs, not for each.
+    SharedCnpPacing,
+    /// Answers a key that it cannot invalidate with a remote access NAK.
+    NakOnBadInvalidate,
+}
+
+/// A QP setting that a device may accept and then ignore.
+#[derive(Debug, Hash, EnumSetType, Serialize, Deserialize)]
+#[enumset(serialize_repr = "list")]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Setting {
+    /// The ACK timeout.
+    Timeout,
+    /// The minimum RNR timer.
+    RnrTimer,
+    /// The retry count.
+    Retry,
+    /// The RNR retry count.
+    RnrRetry,
+    /// The QP's access flags.
+    Access,
+}
+
+/// What a target has, and its limits.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Capabilities {
+    /// What it has.
+    pub features: EnumSet<Feature>,
+    /// Where it departs on purpose.
+    pub quirks: EnumSet<Quirk>,
+    /// The settings that have no effect.
+    pub ignored: EnumSet<Setting>,
+    /// The largest path MTU.
+    pub max_mtu: Mtu,
+    /// The most QPs at once.
+    pub max_qps: u32,
+    /// The most pending READs and atomics on a QP, in either role.
+    pub max_rd_atomic: u8,
+    /// The largest region, in bytes.
+    pub max_region: u64,
+    /// The P_Keys that a QP can be given.
+    pub pkeys: Vec<PKey>,
+    /// Whether atomics treat memory as big-endian.
+    pub big_endian: bool,
+    /// Smaller non-zero timeout codes may be raised to this one.
+    pub min_timeout: u8,
+}
+
+impl Default for Capabilities {
+    fn default() -> Self {
+        Self {
+            features: EnumSet::empty(),
+            quirks: EnumSet::empty(),
+            ignored: EnumSet::empty(),
+            max_mtu: Mtu::B1024,
+            max_qps: 1,
+            max_rd_atomic: 1,
+            max_region: 1 << 24,
+            pkeys: vec![PKey::DEFAULT],
+            big_endian: false,
+            min_timeout: 16,
+        }
+    }
+}

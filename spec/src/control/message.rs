@@ -1,0 +1,215 @@
+//! Requests and replies.
+
+use std::collections::BTreeMap;
+
+use enumset::EnumSet;
+use serde::{Deserialize, Serialize};
+
+use super::{Access, AsyncEvent, Capabilities, Completion, Identity, Path, QpSettings, QpState, Receive, Work};
+use crate::time::Nanos;
+use crate::wire::{Qpn, RKey};
+
+/// What the harness asks of a target. Unless a variant names its reply, that is [`Reply::Done`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "request", rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Request {
+    /// Opens the conversation; gets [`Reply::Hello`].
+    Hello {
+        /// The harness's [`super::VERSION`].
+        version: u32,
+    },
+    /// Frees every QP and region, and forgets their completions and events.
+    Reset,
+    /// Registers zeroed memory, aligned to 4096; gets [`Reply::Region`].
+    CreateRegion {
+        /// The protection domain, made on first use.
+        pd: u8,
+        /// Its size in bytes.
+        size: u64,
+        /// Its remote rights.
+        access: EnumSet<Access>,
+    },
+    /// Revokes a region's keys. Its memory can still be read through the control.
+    RevokeRegion {
+        /// The region's handle.
+        region: u32,
+    },
+    /// Gives a whole region a second key, which a SEND on this QP can invalidate; gets [`Reply::Window`].
+    BindWindow {
+        /// A QP in RTS.
+        qpn: Qpn,
+        /// The region's handle.
+        region: u32,
+    },
+    /// Fills part of a region.
+    WriteMemory {
+        /// The region's handle.
+        region: u32,
+        /// Bytes from its start.
+        offset: u64,
+        /// The new content.
+        #[serde(with = "hex")]
+        bytes: Vec<u8>,
+    },
+    /// Reads a whole region; gets [`Reply::Memory`].
+    ReadMemory {
+        /// The region's handle.
+        region: u32,
+    },
+    /// Makes an RC QP in Reset, with room for 256 entries in each queue; gets [`Reply::Qp`].
+    CreateQp {
+        /// The protection domain, made on first use.
+        pd: u8,
+    },
+    /// Takes a QP through Reset, which drops its work unreported, up to `state`; gets [`Reply::Connected`].
+    Connect {
+        /// The QP.
+        qpn: Qpn,
+        /// Its address vector.
+        path: Path,
+        /// Its settings.
+        settings: QpSettings,
+        /// Init, RTR or RTS.
+        state: QpState,
+    },
+    /// Moves a connected QP on to RTR or RTS with the settings of its `Connect`, or to Error.
+    SetState {
+        /// The QP.
+        qpn: Qpn,
+        /// The new state.
+        state: QpState,
+    },
+    /// Posts a receive.
+    PostRecv {
+        /// The QP.
+        qpn: Qpn,
+        /// The receive.
+        receive: Receive,
+    },
+    /// Posts work to the send queue.
+    PostSend {
+        /// The QP.
+        qpn: Qpn,
+        /// The work.
+        work: Work,
+    },
+    /// Asks what happened since the last poll; gets [`Reply::Activity`].
+    Poll,
+    /// Reads the device's counters; gets [`Reply::Counters`].
+    Counters,
+    /// Stepped targets only: a frame arrives at the present time.
+    Frame {
+        /// The frame.
+        #[serde(with = "hex")]
+        bytes: Vec<u8>,
+    },
+    /// Stepped targets only: runs until a frame leaves or the clock reaches `until`; gets [`Reply::Stepped`].
+    Step {
+        /// The deadline.
+        until: Nanos,
+    },
+}
+
+/// What a target answers.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "reply", rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Reply {
+    /// It was done.
+    Done,
+    /// It could not be done.
+    Error {
+        /// Why not.
+        message: String,
+    },
+    /// The target's introduction.
+    Hello {
+        /// The target's [`super::VERSION`].
+        version: u32,
+        /// Who it is.
+        identity: Identity,
+        /// What it has.
+        capabilities: Capabilities,
+    },
+    /// A new region.
+    Region {
+        /// Its handle.
+        region: u32,
+        /// The virtual address of its first byte.
+        address: u64,
+        /// Its remote key.
+        rkey: RKey,
+    },
+    /// A new window.
+    Window {
+        /// Its remote key.
+        rkey: RKey,
+    },
+    /// A region's content.
+    Memory {
+        /// Every byte of it.
+        #[serde(with = "hex")]
+        bytes: Vec<u8>,
+        /// Whether the guard bytes on either side of the region have changed.
+        #[serde(default)]
+        stray: bool,
+    },
+    /// A new QP.
+    Qp {
+        /// Its number.
+        qpn: Qpn,
+    },
+    /// A connected QP.
+    Connected {
+        /// The settings in effect.
+        settings: QpSettings,
+    },
+    /// What happened since the last poll.
+    Activity(Activity),
+    /// The device's counters.
+    Counters {
+        /// Each value by name.
+        counters: BTreeMap<String, u64>,
+    },
+    /// The end of a step.
+    Stepped {
+        /// The target's clock.
+        now: Nanos,
+        /// The frames that left during the step.
+        frames: Vec<TimedFrame>,
+    },
+}
+
+/// What a poll found.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Activity {
+    /// New completions, in order within each queue.
+    pub completions: Vec<Completion>,
+    /// New asynchronous events.
+    pub events: Vec<AsyncEvent>,
+    /// The present state of every QP.
+    pub qps: Vec<QpStatus>,
+    /// New signs that the target is damaged, such as a kernel warning.
+    pub alarms: Vec<String>,
+}
+
+/// A QP and its state.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct QpStatus {
+    /// The QP.
+    pub qpn: Qpn,
+    /// Its state.
+    pub state: QpState,
+}
+
+/// A frame and when it left the target.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TimedFrame {
+    /// When.
+    pub at: Nanos,
+    /// The frame.
+    #[serde(with = "hex")]
+    pub bytes: Vec<u8>,
+}

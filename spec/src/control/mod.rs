@@ -1,0 +1,16 @@
+//! The verbs-like requests and replies that every target's control speaks.
+//!
+//! Between processes each is one line of JSON, and each request gets exactly one reply.
+
+mod capabilities;
+mod message;
+mod qp;
+mod work;
+
+pub use capabilities::{Capabilities, Feature, Identity, Quirk, Setting};
+pub use message::{Activity, QpStatus, Reply, Request, TimedFrame};
+pub use qp::{Access, Path, QpSettings, QpState};
+pub use work::{AsyncEvent, Buffer, Completion, CompletionKind, EventKind, Receive, Status, Verb, Work};
+
+/// The version of the control protocol.
+pub const VERSION: u32 = 1;

@@ -1,0 +1,110 @@
+//! The attributes of a queue pair.
+
+use std::net::IpAddr;
+
+use enumset::{EnumSet, EnumSetType};
+use serde::{Deserialize, Serialize};
+
+use crate::wire::{Framing, Mac, Mtu, PKey, Psn, Qpn};
+
+/// A remote right on a QP or a region. Local writes are always allowed.
+#[derive(Debug, Hash, EnumSetType, Serialize, Deserialize)]
+#[enumset(serialize_repr = "list")]
+#[serde(rename_all = "kebab-case")]
+pub enum Access {
+    /// RDMA READ.
+    Read,
+    /// RDMA WRITE and ATOMIC WRITE.
+    Write,
+    /// CmpSwap and FetchAdd.
+    Atomic,
+    /// FLUSH to global visibility.
+    Flush,
+}
+
+/// The state of a QP.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum QpState {
+    /// New, or wiped for another connection.
+    Reset,
+    /// Takes receives, but no packets.
+    Init,
+    /// Ready to receive.
+    Rtr,
+    /// Ready to send.
+    Rts,
+    /// Draining its send queue.
+    Sqd,
+    /// Failed.
+    Error,
+}
+
+/// The address vector of a connection, as the target sees it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Path {
+    /// The kind of frame.
+    pub framing: Framing,
+    /// The target's address. For v1 it is the GID, or the IPv4 address that the GID maps.
+    pub local: IpAddr,
+    /// The peer's address.
+    pub remote: IpAddr,
+    /// The next hop toward the peer, for stacks that resolve no neighbours.
+    pub remote_mac: Mac,
+    /// The VLAN id.
+    pub vlan: Option<u16>,
+    /// The service level, which is the Ethernet priority.
+    pub priority: u8,
+    /// DSCP in the top six bits.
+    pub traffic_class: u8,
+    /// TTL or hop limit.
+    pub hop_limit: u8,
+}
+
+/// The transport settings of a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct QpSettings {
+    /// The peer's QP.
+    pub remote_qpn: Qpn,
+    /// The path MTU.
+    pub mtu: Mtu,
+    /// The first PSN that the responder expects.
+    pub receive_psn: Psn,
+    /// The first PSN that the requester sends.
+    pub send_psn: Psn,
+    /// The operations that the responder executes.
+    pub access: EnumSet<Access>,
+    /// The partition.
+    pub pkey: PKey,
+    /// The timer code in the responder's RNR NAKs.
+    pub rnr_timer: u8,
+    /// The ACK timeout code; 0 is no timeout.
+    pub timeout: u8,
+    /// The retry count.
+    pub retry: u8,
+    /// The RNR retry count; 7 is unlimited.
+    pub rnr_retry: u8,
+    /// How many READs and atomics the requester may have pending.
+    pub max_rd_atomic: u8,
+    /// How many READs and atomics the responder must hold.
+    pub max_dest_rd_atomic: u8,
+}
+
+impl Default for QpSettings {
+    fn default() -> Self {
+        Self {
+            remote_qpn: Qpn::new(0x100),
+            mtu: Mtu::B256,
+            receive_psn: Psn::new(0),
+            send_psn: Psn::new(0),
+            access: Access::Read | Access::Write | Access::Atomic,
+            pkey: PKey::DEFAULT,
+            rnr_timer: 12,
+            timeout: 0,
+            retry: 7,
+            rnr_retry: 7,
+            max_rd_atomic: 4,
+            max_dest_rd_atomic: 4,
+        }
+    }
+}

@@ -1,0 +1,10 @@
+//! RoCE as executable logic. Nothing here does I/O or reads a clock: time is an argument.
+#![forbid(unsafe_code)]
+
+pub mod control;
+
+pub mod rules;
+
+pub mod time;
+
+pub mod wire;

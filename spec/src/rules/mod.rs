@@ -1,0 +1,133 @@
+//! The rule catalogue. Each rule is paraphrased and cited, never quoted.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// Declares a module's rules, each as a static, and lists them in `ALL`.
+macro_rules! rules {
+    ($($name:ident $id:literal $strength:ident $evidence:ident $clause:literal $text:literal;)*) => {
+        $(
+            #[doc = $text]
+            pub static $name: super::Rule = super::Rule {
+                id: $id,
+                strength: super::Strength::$strength,
+                evidence: super::Evidence::$evidence,
+                clause: $clause,
+                text: $text,
+            };
+        )*
+        pub(super) static ALL: &[&super::Rule] = &[$(&$name),*];
+    };
+}
+
+pub mod frame;
+
+pub mod inbound;
+
+pub mod requester;
+
+pub mod responder;
+
+pub mod target;
+
+/// Every rule that judges a target.
+pub fn all() -> impl Iterator<Item = &'static Rule> {
+    let areas = [frame::ALL, inbound::ALL, responder::ALL, requester::ALL, target::ALL];
+    areas.into_iter().flatten().copied()
+}
+
+/// The rule with this id.
+pub fn find(id: &str) -> Option<&'static Rule> {
+    all().find(|rule| rule.id == id)
+}
+
+/// Something that a RoCE implementation is held to.
+#[derive(Debug)]
+pub struct Rule {
+    /// A stable slug.
+    pub id: &'static str,
+    /// How firmly it is asked for.
+    pub strength: Strength,
+    /// How well it is sourced.
+    pub evidence: Evidence,
+    /// Where it comes from.
+    pub clause: &'static str,
+    /// One sentence.
+    pub text: &'static str,
+}
+
+impl Rule {
+    /// What a breach counts as. Only a well-sourced *must* fails a target.
+    pub fn level(&self) -> Level {
+        match (self.strength, self.evidence) {
+            (Strength::May, _) => Level::Note,
+            (Strength::Must, Evidence::FirstHand | Evidence::CrossChecked) => Level::Fail,
+            _ => Level::Warn,
+        }
+    }
+}
+
+impl PartialEq for Rule {
+    fn eq(&self, other: &Self) -> bool {
+        self.id == other.id
+    }
+}
+
+impl Eq for Rule {}
+
+/// How firmly a rule is asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Strength {
+    /// Required.
+    Must,
+    /// Recommended.
+    Should,
+    /// Left open; a departure is only noted.
+    May,
+}
+
+/// How well a rule is sourced.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Evidence {
+    /// Read in the standard itself.
+    FirstHand,
+    /// Two independent sources agree.
+    CrossChecked,
+    /// One second-hand account of the standard.
+    SecondHand,
+    /// One implementation, or a model that is not a standard.
+    Implementation,
+}
+
+/// How much a finding matters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Level {
+    /// Worth knowing; changes no verdict.
+    Note,
+    /// Probably wrong.
+    Warn,
+    /// Wrong.
+    Fail,
+}
+
+impl fmt::Display for Strength {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(["must", "should", "may"][*self as usize])
+    }
+}
+
+impl fmt::Display for Evidence {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(["first-hand", "cross-checked", "second-hand", "implementation"][*self as usize])
+    }
+}
+
+impl fmt::Display for Level {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(["note", "warn", "fail"][*self as usize])
+    }
+}

@@ -1,0 +1,143 @@
+//! The invariant CRC: Ethernet's CRC-32 over the fields that no router may change (CA17-22).
+
+use std::fmt;
+
+use crc32fast::Hasher;
+
+use super::{Bth, Framing};
+
+/// Eight bytes of ones stand in for the LRH that RoCE lacks.
+const LRH_LEN: usize = 8;
+/// Room for the LRH, an IPv4 header with every option, UDP and the BTH.
+const MAX_HEAD: usize = LRH_LEN + 60 + 8 + Bth::LEN;
+
+/// The ICRC of a received frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Icrc {
+    /// What the frame carries.
+    pub carried: u32,
+    /// What it should carry.
+    pub computed: u32,
+    /// Identifies the payload, at no cost beyond the ICRC's own.
+    pub payload: Fingerprint,
+}
+
+impl Icrc {
+    /// Whether the frame is intact.
+    pub fn is_good(&self) -> bool {
+        self.carried == self.computed
+    }
+}
+
+/// The CRC register before and after a payload, which is enough to recognise that payload again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fingerprint {
+    before: u32,
+    after: u32,
+}
+
+impl Fingerprint {
+    /// Whether `payload` is the one that this was taken from.
+    pub fn matches(&self, payload: &[u8]) -> bool {
+        resume(self.before, payload) == self.after
+    }
+}
+
+/// A well-known way to get the ICRC wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IcrcMistake {
+    /// Sent most significant byte first.
+    ByteSwapped,
+    /// Computed without the pad bytes.
+    PadLeftOut,
+    /// Computed without masking the variant fields.
+    Unmasked,
+    /// Computed with the Castagnoli polynomial.
+    Crc32c,
+    /// Not computed.
+    Zero,
+}
+
+impl IcrcMistake {
+    /// Every mistake.
+    pub const ALL: [Self; 5] = [Self::ByteSwapped, Self::PadLeftOut, Self::Unmasked, Self::Crc32c, Self::Zero];
+}
+
+impl fmt::Display for IcrcMistake {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::ByteSwapped => "byte-swapped",
+            Self::PadLeftOut => "pad-left-out",
+            Self::Unmasked => "unmasked",
+            Self::Crc32c => "crc32c",
+            Self::Zero => "zero",
+        })
+    }
+}
+
+fn resume(state: u32, bytes: &[u8]) -> u32 {
+    if bytes.is_empty() {
+        return state;
+    }
+    let mut hasher = Hasher::new_with_initial(state);
+    hasher.update(bytes);
+    hasher.finalize()
+}
+
+/// The bytes under the ICRC, from the network header to the last pad byte.
+#[derive(Clone, Copy)]
+pub(super) struct Covered<'a> {
+    pub framing: Framing,
+    pub bytes: &'a [u8],
+    pub bth_offset: usize,
+    pub pad_len: usize,
+}
+
+impl Covered<'_> {
+    fn head_len(&self) -> usize {
+        self.bytes.len().min(self.bth_offset + Bth::LEN).min(MAX_HEAD - LRH_LEN)
+    }
+
+    fn masked_head(&self) -> ([u8; MAX_HEAD], usize) {
+        let len = self.head_len();
+        let mut buffer = [0xFF; MAX_HEAD];
+        let head = &mut buffer[LRH_LEN..];
+        head[..len].copy_from_slice(&self.bytes[..len]);
+        let network: &[usize] = if self.framing == Framing::Ipv4 { &[1, 8, 10, 11] } else { &[1, 2, 3, 7] };
+        let (checksum, congestion) = ([self.bth_offset - 2, self.bth_offset - 1], [self.bth_offset + 4]);
+        let udp: &[usize] = if self.framing == Framing::V1 { &[] } else { &checksum };
+        for &offset in network.iter().chain(udp).chain(&congestion) {
+            if let Some(byte) = head.get_mut(offset) {
+                *byte = 0xFF;
+            }
+        }
+        if self.framing != Framing::Ipv4 {
+            head[0] |= 0x0F;
+        }
+        (buffer, LRH_LEN + len)
+    }
+
+    /// The right ICRC, and the fingerprint of the `payload_len` bytes before the pad.
+    pub fn compute(&self, payload_len: usize) -> (u32, Fingerprint) {
+        let (head, len) = self.masked_head();
+        let rest = &self.bytes[self.head_len()..];
+        let (rest, pad) = rest.split_at(rest.len().saturating_sub(self.pad_len));
+        let (headers, payload) = rest.split_at(rest.len().saturating_sub(payload_len));
+        let before = resume(resume(0, &head[..len]), headers);
+        let after = resume(before, payload);
+        (resume(after, pad), Fingerprint { before, after })
+    }
+
+    pub fn mistaken(&self, mistake: IcrcMistake) -> u32 {
+        match mistake {
+            IcrcMistake::ByteSwapped => self.compute(0).0.swap_bytes(),
+            IcrcMistake::PadLeftOut => self.compute(0).1.after,
+            IcrcMistake::Unmasked => resume(resume(0, &[0xFF; LRH_LEN]), self.bytes),
+            IcrcMistake::Crc32c => {
+                let (head, len) = self.masked_head();
+                crc32c::crc32c_append(crc32c::crc32c(&head[..len]), &self.bytes[self.head_len()..])
+            }
+            IcrcMistake::Zero => 0,
+        }
+    }
+}
