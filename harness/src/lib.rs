@@ -2,4 +2,8 @@
 
 pub use roce_spec as spec;
 
+pub mod cli;
+
+pub mod runner;
+
 pub mod target;

@@ -1,5 +1,9 @@
 //! A target is a link, which carries frames, plus a control, which makes QPs, posts work and reads memory.
 
+mod open;
+
+pub use open::{OpenOptions, open};
+
 use roce_spec::control::{Reply, Request, TimedFrame};
 use roce_spec::time::{MILLISECOND, Nanos, SECOND};
 use roce_spec::wire::Route;

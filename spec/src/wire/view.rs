@@ -82,7 +82,11 @@ impl<'a> FrameView<'a> {
             EtherType::IPV6 => read_ipv6(Framing::Ipv6, &mut reader)?,
             EtherType(ROCE_V1_ETHER_TYPE) => read_ipv6(Framing::V1, &mut reader)?,
             _ => {
-                return Err(ParseError { field: "EtherType", offset: offset.saturating_sub(2), problem: "is not RoCE" });
+                return Err(ParseError {
+                    field: "EtherType",
+                    offset: offset.saturating_sub(2),
+                    problem: "is not RoCE",
+                });
             }
         };
         if route.framing != Framing::V1 {

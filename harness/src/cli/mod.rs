@@ -1,0 +1,71 @@
+//! The command line. Each command has a file, with its `Args` and a `run` function.
+
+mod list;
+
+use std::io::{self, Write};
+use std::path::Path;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// A conformance and fuzz test suite for RoCE.
+#[derive(Parser)]
+#[command(name = "rocedrill", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// List the cases, rules or seeded faults, one a line
+    List(list::Args),
+}
+
+/// How a command that did its job ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    /// Nothing is wrong: status 0.
+    Success = 0,
+    /// Something broke a rule: status 1.
+    Failure = 1,
+    /// Nothing was judged, or not everything: status 2.
+    Undecided = 2,
+}
+
+/// Why a command could not do its job; it exits with status 2. `?` makes one of any error.
+#[derive(Debug)]
+pub(crate) struct Error(pub String);
+
+impl Error {
+    /// For `map_err`: names the file that an error concerns.
+    pub fn at<E: std::fmt::Display>(path: &Path) -> impl Fn(E) -> Self {
+        move |error| Self(format!("{}: {error}", path.display()))
+    }
+}
+
+impl<E: std::error::Error> From<E> for Error {
+    fn from(error: E) -> Self {
+        Self(error.to_string())
+    }
+}
+
+/// Writes to standard output. A reader that has left, as `head` does, is no error.
+pub(crate) fn print(text: &str) -> Result<(), Error> {
+    match anstream::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(Error(format!("standard output: {error}"))),
+        _ => Ok(()),
+    }
+}
+
+/// Runs the command that the process's arguments name.
+pub fn main() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::List(args) => list::run(args),
+    };
+    ExitCode::from(outcome.unwrap_or_else(|Error(message)| {
+        // With standard error closed too, the status is all that can be said.
+        let _ = writeln!(io::stderr(), "error: {message}");
+        Exit::Undecided
+    }) as u8)
+}

@@ -1,0 +1,5 @@
+//! The `rocedrill` command.
+
+fn main() -> std::process::ExitCode {
+    rocedrill::cli::main()
+}

@@ -1,0 +1,22 @@
+//! From what `--target` says to a target.
+
+use super::{Target, TargetError};
+
+/// Choices that shape the reference endpoint.
+#[derive(Clone, Debug, Default)]
+pub struct OpenOptions {
+    /// Picks its legal style; 0 is the plain one.
+    pub seed: u64,
+    /// The seeded fault to give it.
+    pub fault: Option<String>,
+}
+
+/// Opens the target that `--target` names.
+pub fn open(name: &str, options: &OpenOptions) -> Result<Target, TargetError> {
+    if options.fault.is_some() && name != "reference" {
+        return Err(TargetError(
+            "--fault seeds a fault in the reference endpoint, so it needs --target reference".into(),
+        ));
+    }
+    Err(TargetError(format!("there is no target `{name}`")))
+}
