@@ -6,9 +6,11 @@
 mod aeth;
 mod bth;
 mod build;
+pub mod dcbx;
 mod error;
 mod extension;
 mod icrc;
+pub mod mac_control;
 mod numbers;
 mod opcode;
 mod packet;
