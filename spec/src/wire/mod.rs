@@ -6,6 +6,7 @@
 mod aeth;
 mod bth;
 mod build;
+pub mod cm;
 pub mod dcbx;
 mod error;
 mod extension;
