@@ -6,8 +6,8 @@ use crc32fast::Hasher;
 
 use super::{Bth, Framing};
 
-/// Eight bytes of ones stand in for the LRH that RoCE lacks.
-const LRH_LEN: usize = 8;
+/// InfiniBand's local route header. Eight bytes of ones stand in for it on RoCE.
+pub(super) const LRH_LEN: usize = 8;
 /// Room for the LRH, an IPv4 header with every option, UDP and the BTH.
 const MAX_HEAD: usize = LRH_LEN + 60 + 8 + Bth::LEN;
 
@@ -75,7 +75,7 @@ impl fmt::Display for IcrcMistake {
     }
 }
 
-fn resume(state: u32, bytes: &[u8]) -> u32 {
+pub(super) fn resume(state: u32, bytes: &[u8]) -> u32 {
     if bytes.is_empty() {
         return state;
     }
@@ -94,26 +94,33 @@ pub(super) struct Covered<'a> {
 }
 
 impl Covered<'_> {
-    fn head_len(&self) -> usize {
+    pub fn head_len(&self) -> usize {
         self.bytes.len().min(self.bth_offset + Bth::LEN).min(MAX_HEAD - LRH_LEN)
     }
 
-    fn masked_head(&self) -> ([u8; MAX_HEAD], usize) {
+    /// The headers as the CRC sees them.
+    pub fn masked_head(&self) -> ([u8; MAX_HEAD], usize) {
         let len = self.head_len();
         let mut buffer = [0xFF; MAX_HEAD];
+        // A native packet that stays in its subnet has a real LRH and no GRH. Only its virtual lane is masked.
+        if self.bth_offset == LRH_LEN {
+            buffer[..len].copy_from_slice(&self.bytes[..len]);
+            buffer[0] |= 0xF0;
+            buffer[LRH_LEN + 4] = 0xFF;
+            return (buffer, len);
+        }
         let head = &mut buffer[LRH_LEN..];
         head[..len].copy_from_slice(&self.bytes[..len]);
-        let network: &[usize] = if self.framing == Framing::Ipv4 { &[1, 8, 10, 11] } else { &[1, 2, 3, 7] };
-        let (checksum, congestion) = ([self.bth_offset - 2, self.bth_offset - 1], [self.bth_offset + 4]);
-        let udp: &[usize] = if self.framing == Framing::V1 { &[] } else { &checksum };
-        for &offset in network.iter().chain(udp).chain(&congestion) {
-            if let Some(byte) = head.get_mut(offset) {
-                *byte = 0xFF;
-            }
-        }
-        if self.framing != Framing::Ipv4 {
+        if self.framing == Framing::Ipv4 {
+            [head[1], head[8], head[10], head[11]] = [0xFF; 4];
+        } else {
             head[0] |= 0x0F;
+            [head[1], head[2], head[3], head[7]] = [0xFF; 4];
         }
+        if self.framing != Framing::V1 {
+            head[self.bth_offset - 2..self.bth_offset].fill(0xFF);
+        }
+        head[self.bth_offset + 4] = 0xFF;
         (buffer, LRH_LEN + len)
     }
 

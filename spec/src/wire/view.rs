@@ -9,9 +9,9 @@ use etherparse::{SingleVlanHeader, UdpHeader};
 
 use super::build::udp_checksum;
 use super::error::Reader;
-use super::icrc::Covered;
+use super::icrc::{Covered, LRH_LEN};
 use super::{Bth, Framing, GRH_NEXT_HEADER, Headers, Icrc, IcrcMistake, Mac, Packet, ParseError, Route, Vlan};
-use super::{ROCE_PORT, ROCE_V1_ETHER_TYPE};
+use super::{IcrcCause, ROCE_PORT, ROCE_V1_ETHER_TYPE};
 
 const ICRC_LEN: usize = 4;
 
@@ -109,6 +109,28 @@ impl<'a> FrameView<'a> {
         })
     }
 
+    /// Reads a native InfiniBand packet from its LRH on, as v1. Without a GRH, LID n reads as the address `::n`.
+    pub fn parse_infiniband(packet: &'a [u8]) -> Result<Self, ParseError> {
+        let mut reader = Reader { rest: packet, offset: 0 };
+        let lrh = reader.take::<LRH_LEN>("LRH")?;
+        match lrh[1] & 3 {
+            2 => {}
+            3 => return Self::parse_network(ROCE_V1_ETHER_TYPE, reader.rest, LRH_LEN),
+            _ => return Err(ParseError { field: "LNH", offset: 1, problem: "names a raw packet" }),
+        }
+        let word = |offset: usize| u16::from_be_bytes([lrh[offset], lrh[offset + 1]]);
+        let end = |offset| (Mac::default(), Ipv6Addr::from(u128::from(word(offset))).into());
+        let len = (usize::from(word(4) & 0x07FF) * 4).max(LRH_LEN);
+        Ok(Self {
+            route: Route::new(Framing::V1, end(6), end(2)),
+            defects: if packet.len() < len { Defect::Cut.into() } else { EnumSet::empty() },
+            network: &packet[..len.min(packet.len())],
+            network_offset: 0,
+            bth_offset: LRH_LEN,
+            transport_len: len - LRH_LEN,
+        })
+    }
+
     /// Whether the frame is RoCE: it is addressed as such, or its ICRC proves that it was meant to be.
     pub fn is_roce(&self) -> bool {
         self.route.framing == Framing::V1
@@ -175,6 +197,12 @@ impl<'a> FrameView<'a> {
         let (covered, carried) = self.covered()?;
         let wrong = covered.compute(0).0 != carried;
         IcrcMistake::ALL.into_iter().find(|&mistake| wrong && covered.mistaken(mistake) == carried)
+    }
+
+    /// Why the ICRC is wrong, if it is and a known cause fits.
+    pub fn icrc_cause(&self) -> Option<IcrcCause> {
+        let (covered, carried) = self.covered()?;
+        IcrcCause::find(&covered, carried)
     }
 
     /// Whether the UDP checksum is neither zero nor right.
