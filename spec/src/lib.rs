@@ -3,6 +3,8 @@
 
 pub mod control;
 
+pub mod endpoint;
+
 pub mod rules;
 
 pub mod time;

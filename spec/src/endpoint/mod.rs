@@ -1,0 +1,38 @@
+//! The reference RC endpoint: responder and requester, in any legal style.
+//!
+//! It shares only the wire codec with the oracle, so each is a check on the other. `handle_*` feeds an [`Endpoint`],
+//! `poll_frame` drains it, and time is an argument. A [`Device`] adds a stepped clock and an optional seeded fault.
+
+mod answers;
+mod device;
+pub mod faults;
+mod host;
+mod memory;
+mod policy;
+mod port;
+mod qp;
+mod recovery;
+mod requester;
+mod responder;
+mod verbs;
+
+use std::net::IpAddr;
+
+pub use device::Device;
+pub use policy::{AckStyle, Check, Policy};
+pub use port::Endpoint;
+
+use crate::wire::Mac;
+
+/// What makes one endpoint differ from another.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Config {
+    /// Its Ethernet address.
+    pub mac: Mac,
+    /// The addresses that its QPs may use.
+    pub addresses: Vec<IpAddr>,
+    /// Its style.
+    pub policy: Policy,
+    /// Decides its QP numbers, keys and virtual addresses.
+    pub seed: u64,
+}

@@ -1,0 +1,122 @@
+//! The endpoint as the wire sees it: one place where frames come in, and one where they go out.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use rustc_hash::FxHashMap;
+
+use super::Config;
+use super::host::Host;
+use super::qp::Qp;
+use crate::time::Nanos;
+use crate::wire::{FrameView, Mac, Packet, Qpn, Route, Service};
+
+/// An RC implementation with any number of QPs on one port.
+pub struct Endpoint {
+    pub(super) mac: Mac,
+    pub(super) addresses: Vec<IpAddr>,
+    pub(super) rng: fastrand::Rng,
+    pub(super) host: Host,
+    pub(super) qps: FxHashMap<Qpn, Qp>,
+    /// The QPs with something to do, by time and then by turn.
+    pub(super) agenda: BTreeMap<(Nanos, u64), Qpn>,
+    turn: u64,
+    pub(super) counters: Counters,
+}
+
+#[derive(Default)]
+pub(super) struct Counters {
+    pub received: u64,
+    pub dropped: u64,
+    pub sent: u64,
+}
+
+impl Endpoint {
+    /// An endpoint with no QPs or regions.
+    pub fn new(config: Config) -> Self {
+        Self {
+            mac: config.mac,
+            addresses: config.addresses,
+            rng: fastrand::Rng::with_seed(config.seed),
+            host: Host { policy: config.policy, ..Host::default() },
+            qps: FxHashMap::default(),
+            agenda: BTreeMap::new(),
+            turn: 0,
+            counters: Counters::default(),
+        }
+    }
+
+    /// Takes an Ethernet frame, without FCS. Anything that is not for a QP here is dropped in silence.
+    pub fn handle_frame(&mut self, now: Nanos, frame: &[u8]) {
+        self.advance(now);
+        self.counters.received += 1;
+        let taken = intact(frame).is_some_and(|(route, packet)| self.dispatch(&route, &packet));
+        self.counters.dropped += u64::from(!taken);
+    }
+
+    /// Hands an intact packet to whoever it is for, and says whether anyone took it.
+    fn dispatch(&mut self, route: &Route, packet: &Packet<'_>) -> bool {
+        if route.destination_mac != self.mac || packet.bth.opcode.service() != Service::Rc {
+            return false;
+        }
+        let qpn = packet.bth.dest_qp;
+        let Some(qp) = self.qps.get_mut(&qpn).filter(|qp| qp.admits(route, packet)) else { return false };
+        if packet.bth.opcode.is_response() {
+            qp.handle_response(&mut self.host, packet);
+        } else {
+            qp.handle_request(&mut self.host, packet);
+        }
+        self.reschedule(qpn);
+        true
+    }
+
+    /// Runs the timers that are due, and gives the next frame to send. QPs take turns.
+    pub fn poll_frame(&mut self, now: Nanos) -> Option<Vec<u8>> {
+        self.advance(now);
+        while let Some(entry) = self.agenda.first_entry().filter(|entry| entry.key().0 <= self.host.now) {
+            let qpn = entry.remove();
+            let Some(qp) = self.qps.get_mut(&qpn) else { continue };
+            qp.appointment = None;
+            let frame = qp.transmit(&mut self.host);
+            self.reschedule(qpn);
+            if frame.is_some() {
+                self.counters.sent += 1;
+                return frame;
+            }
+        }
+        None
+    }
+
+    /// When to call [`Self::poll_frame`] next. While frames are waiting, that is not in the future.
+    pub fn next_deadline(&self) -> Option<Nanos> {
+        let settling = Some(self.host.settles_at).filter(|&at| at > self.host.now);
+        self.agenda.first_key_value().map(|((at, _), _)| *at).into_iter().chain(settling).min()
+    }
+
+    pub(super) fn advance(&mut self, now: Nanos) {
+        self.host.now = self.host.now.max(now);
+    }
+
+    /// Brings a QP's entry in the agenda up to date. Call it after any change to the QP.
+    pub(super) fn reschedule(&mut self, qpn: Qpn) {
+        let Some(qp) = self.qps.get_mut(&qpn) else { return };
+        let now = self.host.now;
+        let wake_at = qp.wake_at(&self.host).map(|at| at.max(now));
+        if wake_at == qp.appointment.map(|(at, _)| at.max(now)) {
+            return;
+        }
+        if let Some(old) = qp.appointment {
+            self.agenda.remove(&old);
+        }
+        self.turn += 1;
+        qp.appointment = wake_at.map(|at| (at, self.turn));
+        self.agenda.extend(qp.appointment.map(|new| (new, qpn)));
+    }
+}
+
+/// The packet in a frame that passes every check which needs no QP.
+fn intact(frame: &[u8]) -> Option<(Route, Packet<'_>)> {
+    let view = FrameView::parse(frame).ok().filter(|view| view.defects.is_empty())?;
+    let packet = view.packet().ok().filter(|packet| packet.bth.version == 0)?;
+    view.icrc()?.is_good().then_some((view.route, packet))
+}

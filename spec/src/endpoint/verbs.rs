@@ -1,0 +1,200 @@
+//! The endpoint as its control sees it.
+
+use enumset::EnumSet;
+
+use super::Endpoint;
+use super::memory::Key;
+use super::qp::Qp;
+use crate::control::{Activity, Capabilities, Feature, Identity, Path, QpSettings, QpState, QpStatus};
+use crate::control::{Reply, Request, VERSION, Verb, Work};
+use crate::time::Nanos;
+use crate::wire::{Framing, Mtu, PKey, Qpn, Route, Vlan};
+
+const MAX_QPS: u32 = 1 << 16;
+const MAX_RD_ATOMIC: u8 = 128;
+const MAX_REGION: u64 = 1 << 28;
+const QUEUE_DEPTH: usize = 1 << 16;
+const PKEYS: [PKey; 4] = [PKey::DEFAULT, PKey(0x7FFF), PKey(0x8001), PKey(0x0001)];
+
+/// Why a request was refused.
+type Refused = String;
+
+fn ensure(condition: bool, otherwise: &str) -> Result<(), Refused> {
+    if condition { Ok(()) } else { Err(otherwise.into()) }
+}
+
+fn no_region(region: u32) -> Refused {
+    format!("there is no region {region}")
+}
+
+impl Endpoint {
+    /// Carries out a control request. [`Request::Frame`] and [`Request::Step`] need a [`super::Device`].
+    pub fn handle_request(&mut self, now: Nanos, request: &Request) -> Reply {
+        self.advance(now);
+        self.serve(request).unwrap_or_else(|message| Reply::Error { message })
+    }
+
+    fn serve(&mut self, request: &Request) -> Result<Reply, Refused> {
+        let (now, memory) = (self.host.now, &mut self.host.memory);
+        match *request {
+            Request::Hello { .. } => return Ok(self.hello()),
+            Request::Reset => self.reset(),
+            Request::CreateRegion { pd, size, access } => {
+                ensure(size <= MAX_REGION, "a region holds at most 256 MiB")?;
+                let (region, address) = memory.register(&mut self.rng, pd, size, access);
+                let rkey = memory.issue_key(&mut self.rng, Key { region, window_of: None });
+                return Ok(Reply::Region { region: region as u32, address, rkey });
+            }
+            Request::RevokeRegion { region } => {
+                memory.regions.get_mut(region as usize).ok_or_else(|| no_region(region))?.revoked = true;
+            }
+            Request::BindWindow { qpn, region } => return self.bind_window(qpn, region),
+            Request::WriteMemory { region, offset, ref bytes } => {
+                let place = memory.span(region as usize, offset, bytes.len() as u64);
+                let outside = || format!("{} bytes at offset {offset} are not inside region {region}", bytes.len());
+                memory.write(now, 0, place.ok_or_else(outside)?, bytes);
+            }
+            Request::ReadMemory { region } => {
+                let (bytes, stray) = memory.inspect(now, region as usize).ok_or_else(|| no_region(region))?;
+                return Ok(Reply::Memory { bytes, stray });
+            }
+            Request::CreateQp { pd } => return self.create_qp(pd),
+            Request::Connect { qpn, path, settings, state } => return self.connect(qpn, &path, settings, state),
+            Request::SetState { qpn, state } => self.set_state(qpn, state)?,
+            Request::PostRecv { qpn, receive } => {
+                let qp = find(&mut self.qps, qpn)?;
+                ensure(qp.state != QpState::Reset, "a QP in Reset takes no receives")?;
+                ensure(qp.responder.receives.len() < QUEUE_DEPTH, "the receive queue is full")?;
+                qp.post_receive(&mut self.host, receive);
+                self.reschedule(qpn);
+            }
+            Request::PostSend { qpn, work } => self.post_send(qpn, work)?,
+            Request::Poll => return Ok(Reply::Activity(self.activity())),
+            Request::Counters => {
+                let counts = &self.counters;
+                let named =
+                    [("rx_frames", counts.received), ("rx_dropped", counts.dropped), ("tx_frames", counts.sent)];
+                return Ok(Reply::Counters { counters: named.map(|(name, count)| (name.into(), count)).into() });
+            }
+            Request::Frame { .. } | Request::Step { .. } => return Err("this target's clock is not stepped".into()),
+        }
+        Ok(Reply::Done)
+    }
+
+    fn hello(&self) -> Reply {
+        let lacking = Feature::Cm | Feature::Cnp | Feature::RateControl | Feature::Pfc | Feature::Pause;
+        let capabilities = Capabilities {
+            features: !lacking,
+            quirks: EnumSet::empty(),
+            ignored: self.host.policy.ignored,
+            max_mtu: Mtu::B4096,
+            max_qps: MAX_QPS,
+            max_rd_atomic: MAX_RD_ATOMIC,
+            max_region: MAX_REGION,
+            pkeys: PKEYS.into(),
+            big_endian: false,
+            min_timeout: 1,
+        };
+        let (device, firmware) = ("reference endpoint".into(), env!("CARGO_PKG_VERSION").into());
+        Reply::Hello { version: VERSION, identity: Identity { device, firmware, ..Identity::default() }, capabilities }
+    }
+
+    fn reset(&mut self) {
+        self.qps.clear();
+        self.agenda.clear();
+        self.host.memory = Default::default();
+        self.host.completions.clear();
+        self.host.events.clear();
+    }
+
+    fn bind_window(&mut self, qpn: Qpn, region: u32) -> Result<Reply, Refused> {
+        let (qp, memory) = (find(&mut self.qps, qpn)?, &mut self.host.memory);
+        let behind = memory.regions.get(region as usize).ok_or_else(|| no_region(region))?;
+        ensure(qp.state == QpState::Rts, "only a QP in RTS binds a window")?;
+        ensure(behind.pd == qp.pd && !behind.revoked, "the region is revoked, or in another protection domain")?;
+        let rkey = memory.issue_key(&mut self.rng, Key { region: region as usize, window_of: Some(qpn) });
+        Ok(Reply::Window { rkey })
+    }
+
+    fn create_qp(&mut self, pd: u8) -> Result<Reply, Refused> {
+        ensure(self.qps.len() < MAX_QPS as usize, "there is no room for another QP")?;
+        loop {
+            let qpn = Qpn::new(self.rng.u32(0x10..0x80_0000));
+            if !self.qps.contains_key(&qpn) {
+                self.qps.insert(qpn, Qp::new(qpn, pd));
+                return Ok(Reply::Qp { qpn });
+            }
+        }
+    }
+
+    fn connect(&mut self, qpn: Qpn, path: &Path, asked: QpSettings, state: QpState) -> Result<Reply, Refused> {
+        ensure(matches!(state, QpState::Init | QpState::Rtr | QpState::Rts), "a QP connects to Init, RTR or RTS")?;
+        ensure(PKEYS.contains(&asked.pkey), "the P_Key is not in the port's table")?;
+        ensure(asked.timeout.max(asked.rnr_timer) < 32, "a timer code is at most 31")?;
+        ensure(asked.retry.max(asked.rnr_retry) < 8, "a retry count is at most 7")?;
+        ensure(asked.max_rd_atomic.max(asked.max_dest_rd_atomic) <= MAX_RD_ATOMIC, "a READ depth is at most 128")?;
+        let (route, settings) = (self.route(path)?, self.host.policy.effective(asked));
+        find(&mut self.qps, qpn)?.connect(route, settings, state);
+        self.reschedule(qpn);
+        Ok(Reply::Connected { settings })
+    }
+
+    fn route(&mut self, path: &Path) -> Result<Route, Refused> {
+        let (local, remote) = (path.local.to_canonical(), path.remote.to_canonical());
+        if !self.addresses.iter().any(|own| own.to_canonical() == local) {
+            return Err(format!("{local} is not an address of this endpoint"));
+        }
+        let suits = |address: std::net::IpAddr| address.is_ipv4() == (path.framing == Framing::Ipv4);
+        ensure(path.framing == Framing::V1 || suits(local) && suits(remote), "the addresses do not suit the framing")?;
+        let (source_port, flow_label) = (self.rng.u16(0xC000..), self.rng.u32(..1 << 20));
+        Ok(Route {
+            vlan: path.vlan.map(|id| Vlan { id, priority: path.priority, drop_eligible: false }),
+            // Without congestion management, ECN is 00.
+            traffic_class: path.traffic_class & !3,
+            hop_limit: path.hop_limit,
+            flow_label: if self.host.policy.label_packets { flow_label } else { 0 },
+            source_port,
+            ..Route::new(path.framing, (self.mac, local), (path.remote_mac, remote))
+        })
+    }
+
+    fn set_state(&mut self, qpn: Qpn, state: QpState) -> Result<(), Refused> {
+        use QpState::{Error, Init, Rtr, Rts};
+        let qp = find(&mut self.qps, qpn)?;
+        match (qp.state, state) {
+            (_, Error) => qp.fail(&mut self.host),
+            (Init, Rtr | Rts) | (Rtr, Rtr | Rts) | (Rts, Rts) => qp.state = state,
+            (from, to) => return Err(format!("a QP cannot go from {from:?} to {to:?}")),
+        }
+        self.reschedule(qpn);
+        Ok(())
+    }
+
+    fn post_send(&mut self, qpn: Qpn, work: Work) -> Result<(), Refused> {
+        let qp = find(&mut self.qps, qpn)?;
+        let (atomic, pushes) =
+            (matches!(work.verb, Verb::CmpSwap | Verb::FetchAdd), matches!(work.verb, Verb::Send | Verb::Write));
+        ensure(matches!(qp.state, QpState::Rts | QpState::Error), "the QP is not ready to send")?;
+        ensure(qp.requester.queue.len() < QUEUE_DEPTH, "the send queue is full")?;
+        ensure(work.buffer.len <= 1 << 31, "a message holds at most 2^31 bytes")?;
+        ensure(!atomic || work.buffer.len == 8, "an atomic's buffer is 8 bytes long")?;
+        ensure(pushes || qp.settings.max_rd_atomic > 0, "the QP's max_rd_atomic is 0")?;
+        ensure(pushes || work.immediate.is_none(), "only a SEND or WRITE carries immediate data")?;
+        let plain_send = work.verb == Verb::Send && work.immediate.is_none();
+        ensure(plain_send || work.invalidate.is_none(), "only a SEND without immediate data invalidates a key")?;
+        qp.post_work(&mut self.host, work);
+        self.reschedule(qpn);
+        Ok(())
+    }
+
+    fn activity(&mut self) -> Activity {
+        let status = |qp: &Qp| QpStatus { qpn: qp.qpn, state: qp.reported_state(self.host.now) };
+        let mut qps: Vec<_> = self.qps.values().map(status).collect();
+        qps.sort_unstable_by_key(|status| status.qpn.get());
+        Activity { qps, ..self.host.take_activity() }
+    }
+}
+
+fn find(qps: &mut rustc_hash::FxHashMap<Qpn, Qp>, qpn: Qpn) -> Result<&mut Qp, Refused> {
+    qps.get_mut(&qpn).ok_or_else(|| format!("there is no QP {qpn}"))
+}
