@@ -1,6 +1,8 @@
 //! RoCE as executable logic. Nothing here does I/O or reads a clock: time is an argument.
 #![forbid(unsafe_code)]
 
+pub mod congestion;
+
 pub mod control;
 
 pub mod endpoint;
