@@ -4,6 +4,8 @@ pub use roce_spec as spec;
 
 pub mod cli;
 
+pub mod notation;
+
 pub mod runner;
 
 pub mod target;

@@ -1,0 +1,126 @@
+//! What a script needs of a target, inferred from its lines.
+
+use enumset::EnumSet;
+use roce_spec::control::{Access, Capabilities, Feature, Verb, Work};
+use roce_spec::wire::{Header, Nak, Opcode, Operation, Service, Syndrome};
+
+use super::plan::{Action, AreaKind, PeerAction, Qp};
+use super::{FrameSpec, Variant, word};
+
+impl Variant {
+    /// Why a target with these capabilities cannot play this, if it cannot.
+    pub fn unsupported_by(&self, capabilities: &Capabilities) -> Option<String> {
+        let lacking = self.features() - capabilities.features;
+        if !lacking.is_empty() {
+            let names: Vec<_> = lacking.iter().map(|feature| word(&feature)).collect();
+            return Some(format!("the target lacks {}", names.join(", ")));
+        }
+        if self.qps.len() > capabilities.max_qps as usize {
+            return Some(format!("it needs {} QPs, and the target has {}", self.qps.len(), capabilities.max_qps));
+        }
+        let sizes = self.areas.iter().filter(|area| area.kind != AreaKind::Remote).map(|area| area.size);
+        if let Some(size) = sizes.max().filter(|size| *size > capabilities.max_region) {
+            return Some(format!("it needs a region of {size} bytes, and the limit is {}", capabilities.max_region));
+        }
+        let reconnected = self.steps.iter().filter_map(|step| match &step.action {
+            Action::Reconnect(qp) => Some(qp),
+            _ => None,
+        });
+        self.qps.iter().chain(reconnected).find_map(|qp| qp.unsupported_by(capabilities))
+    }
+
+    fn features(&self) -> EnumSet<Feature> {
+        let mut features = self.needs;
+        let mut regions = 0;
+        for area in &self.areas {
+            match area.kind {
+                AreaKind::Region { access, pd } => {
+                    regions += usize::from(!area.name.is_empty());
+                    features |= only(access.contains(Access::Flush), Feature::Flush);
+                    features |= only(pd != 0, Feature::ProtectionDomains);
+                }
+                AreaKind::Window { .. } => features |= Feature::Invalidate,
+                AreaKind::Remote => {}
+            }
+        }
+        features |= only(regions > 1 || self.qps.iter().any(|qp| qp.configured), Feature::Configuration);
+        features |= only(self.qps.iter().any(|qp| qp.pd != 0), Feature::ProtectionDomains);
+        self.steps.iter().fold(features, |features, step| features | step.action.features())
+    }
+}
+
+impl Qp {
+    fn unsupported_by(&self, capabilities: &Capabilities) -> Option<String> {
+        let Capabilities { max_mtu, max_rd_atomic, .. } = capabilities;
+        if self.settings.mtu > *max_mtu {
+            Some(format!("it needs a path MTU of {}, and the limit is {}", self.settings.mtu.bytes(), max_mtu.bytes()))
+        } else if self.depth > *max_rd_atomic {
+            Some(format!("it needs {} pending READs, and the limit is {max_rd_atomic}", self.depth))
+        } else if !capabilities.pkeys.contains(&self.settings.pkey) {
+            Some(format!("the target lacks the P_Key {:#06x}", self.settings.pkey.0))
+        } else {
+            let ignored = (self.chosen & capabilities.ignored).iter().next()?;
+            Some(format!("the target ignores a QP's {} setting", word(&ignored)))
+        }
+    }
+}
+
+impl Action {
+    fn features(&self) -> EnumSet<Feature> {
+        match self {
+            Self::Send(frame) => sent(frame.opcode),
+            Self::Expect { alternatives, optional: false } => {
+                alternatives.iter().fold(EnumSet::all(), |common, frame| common & expected(frame))
+            }
+            Self::Post(post) => {
+                posted(&post.work) | Feature::Requester | only(post.invalidate.is_some(), Feature::Invalidate)
+            }
+            Self::PostRecv(span) => only(span.bad_key, Feature::Configuration),
+            Self::Peer(PeerAction::Request { work, .. }) => posted(work) | Feature::Responder,
+            Self::Store(..) => Feature::Memory.into(),
+            Self::SetState(_) => Feature::QpState.into(),
+            Self::Reconnect(_) | Self::Revoke(_) => Feature::Configuration.into(),
+            _ => EnumSet::empty(),
+        }
+    }
+}
+
+fn only(condition: bool, feature: Feature) -> EnumSet<Feature> {
+    if condition { feature.into() } else { EnumSet::empty() }
+}
+
+fn sent(opcode: Opcode) -> EnumSet<Feature> {
+    let feature = match opcode.operation() {
+        Some(Operation::Cnp) => return EnumSet::empty(),
+        _ if opcode.is_response() => return Feature::Requester.into(),
+        _ if opcode.service() != Service::Rc => return Feature::Responder.into(),
+        Some(Operation::Send) => Feature::Send,
+        Some(Operation::Write) => Feature::Write,
+        Some(Operation::Read) => Feature::Read,
+        Some(Operation::CmpSwap | Operation::FetchAdd) => Feature::Atomic,
+        Some(Operation::Flush) => Feature::Flush,
+        Some(Operation::AtomicWrite) => Feature::AtomicWrite,
+        _ => Feature::Responder,
+    };
+    let carries = |header, feature| only(opcode.headers().contains(header), feature);
+    Feature::Responder | feature | carries(Header::Immediate, Feature::Immediate) | carries(Header::Ieth, Feature::Invalidate)
+}
+
+fn expected(frame: &FrameSpec) -> EnumSet<Feature> {
+    match frame.syndrome {
+        Some(Syndrome::Rnr(_)) => Feature::Rnr.into(),
+        // A refusal is due only if the region has just the size and rights that the script gives it.
+        Some(Syndrome::Nak(Nak::Access)) => Feature::Configuration.into(),
+        _ => only(frame.opcode == Opcode::CNP, Feature::Cnp),
+    }
+}
+
+fn posted(work: &Work) -> EnumSet<Feature> {
+    let feature = match work.verb {
+        Verb::Send => Feature::Send,
+        Verb::Write => Feature::Write,
+        Verb::Read => Feature::Read,
+        Verb::CmpSwap | Verb::FetchAdd => Feature::Atomic,
+    };
+    only(work.immediate.is_some(), Feature::Immediate) | feature
+}

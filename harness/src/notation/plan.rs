@@ -1,0 +1,157 @@
+//! A script with its sweeps and repeats written out, ready to play.
+
+use std::collections::BTreeMap;
+
+use enumset::EnumSet;
+use roce_spec::control::{Access, Feature, QpSettings, QpState, Setting, Status, Verb, Work};
+use roce_spec::rules::Rule;
+use roce_spec::time::Nanos;
+
+use super::{FrameSpec, Key};
+
+/// A script with one value for each swept name.
+#[derive(Clone, Debug, Default)]
+pub struct Variant {
+    pub(crate) sweep: BTreeMap<String, String>,
+    pub(crate) rules: Vec<&'static Rule>,
+    /// What its `needs` lines name.
+    pub(crate) needs: EnumSet<Feature>,
+    /// The declarations, as they head a trace.
+    pub(crate) declarations: Vec<String>,
+    pub(crate) qps: Vec<Qp>,
+    pub(crate) areas: Vec<Area>,
+    pub(crate) steps: Vec<Step>,
+}
+
+impl Variant {
+    /// The value of each swept name.
+    pub fn sweep(&self) -> &BTreeMap<String, String> {
+        &self.sweep
+    }
+}
+
+/// A QP as declared. The runner fills in its peer and its PSNs.
+#[derive(Clone, Debug)]
+pub(crate) struct Qp {
+    pub name: String,
+    pub pd: u8,
+    pub state: QpState,
+    pub settings: QpSettings,
+    pub traffic_class: u8,
+    pub hop_limit: u8,
+    pub priority: u8,
+    /// The settings that the script chose, and so relies on.
+    pub chosen: EnumSet<Setting>,
+    /// The larger of the READ depths that the script chose.
+    pub depth: u8,
+    /// Whether the script chose anything but the MTU.
+    pub configured: bool,
+}
+
+/// Memory that has an address and a key.
+#[derive(Clone, Debug)]
+pub(crate) struct Area {
+    /// Empty for the region that holds the buffers which the script leaves unnamed.
+    pub name: String,
+    pub size: u64,
+    pub kind: AreaKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum AreaKind {
+    Region { access: EnumSet<Access>, pd: u8 },
+    Window { region: usize, qp: usize },
+    /// The harness's own memory, at which the target's work is aimed.
+    Remote,
+}
+
+/// A place in an area.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Place {
+    pub area: usize,
+    pub offset: u64,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Step {
+    pub line: usize,
+    pub text: String,
+    pub qp: usize,
+    pub action: Action,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Action {
+    Send(FrameSpec),
+    Expect { alternatives: Vec<FrameSpec>, optional: bool },
+    Nothing(Option<Nanos>),
+    PostRecv(Span),
+    Post(Post),
+    Completion(ExpectedCompletion),
+    NoCompletion,
+    QpIs(QpState),
+    Memory(Place, Content),
+    Store(Place, Content),
+    SetState(QpState),
+    Reconnect(Qp),
+    Revoke(usize),
+    Wait(Nanos),
+    Peer(PeerAction),
+}
+
+/// The buffer of a receive or a work request.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Span {
+    pub place: Place,
+    pub len: u32,
+    pub bad_key: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Post {
+    /// All but the id, the buffer, the addresses and the keys.
+    pub work: Work,
+    pub span: Span,
+    pub remote: Place,
+    pub invalidate: Option<Key>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct ExpectedCompletion {
+    /// None for a receive.
+    pub verb: Option<Verb>,
+    /// None for any failure.
+    pub status: Option<Status>,
+    pub len: Option<u32>,
+    pub immediate: Option<u32>,
+    pub invalidated: Option<Key>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Content {
+    Bytes(Vec<u8>),
+    Pattern { number: u64, len: usize },
+    /// In the target's byte order.
+    U64(u64),
+    Unchanged { len: usize },
+}
+
+impl Content {
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Bytes(bytes) => bytes.len(),
+            Self::Pattern { len, .. } | Self::Unchanged { len } => *len,
+            Self::U64(_) => 8,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum PeerAction {
+    /// `work` lacks its id, addresses and keys; `local` is in the remote area, and `at` on the target.
+    Request { work: Work, local: Span, at: Option<Place> },
+    Serve,
+    Drop(Vec<u64>),
+    Miss(Vec<u64>),
+    Done,
+}

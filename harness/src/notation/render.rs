@@ -1,0 +1,170 @@
+//! Frames as lines of notation.
+
+use roce_spec::wire::{Bth, FrameView, Opcode, Operation, Overrides, Packet, Psn, RKey, Syndrome};
+
+use super::fields::{BASE, Draft, EXTENSION};
+use super::frame::len_is_asked;
+
+/// How far outside a region an address is still written from that region's start.
+const NEARBY: u64 = 1 << 20;
+
+/// Which way a frame goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    /// `>`
+    ToTarget,
+    /// `<`
+    FromTarget,
+}
+
+/// Memory whose address and key go by a name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NamedMemory {
+    /// The name; memory with an empty one is passed over.
+    pub name: String,
+    /// Its first address.
+    pub address: u64,
+    /// Its size in bytes.
+    pub size: u64,
+    /// Its key.
+    pub rkey: RKey,
+}
+
+/// What a connection's relative numbers and names stand for.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Naming<'a> {
+    /// `+0` for requests to the target, and for its responses.
+    pub receive_psn: Psn,
+    /// `+0` for the target's requests, and for the responses to them.
+    pub send_psn: Psn,
+    /// The memory of both sides.
+    pub memory: &'a [NamedMemory],
+    /// The name to give in `qp=`, if one is needed.
+    pub qp: Option<&'a str>,
+}
+
+impl Naming<'_> {
+    /// The PSN that is written `+0`.
+    pub fn origin(&self, direction: Direction, opcode: Opcode) -> Psn {
+        match opcode {
+            Opcode::CNP => Psn::new(0),
+            _ if opcode.is_response() == (direction == Direction::FromTarget) => self.receive_psn,
+            _ => self.send_psn,
+        }
+    }
+
+    fn named(&self) -> impl Iterator<Item = &NamedMemory> {
+        self.memory.iter().filter(|memory| !memory.name.is_empty())
+    }
+
+    pub(crate) fn key_name(&self, rkey: RKey) -> String {
+        match self.named().filter(|memory| memory.rkey == rkey).last() {
+            Some(memory) => memory.name.clone(),
+            None if rkey == self.junk_key() => "junk".into(),
+            None => number(rkey.0.into()),
+        }
+    }
+
+    fn address_words(&self, address: u64, rkey: RKey) -> Vec<String> {
+        let near = |memory: &&NamedMemory| {
+            address.wrapping_sub(memory.address).wrapping_add(NEARBY) < memory.size.saturating_add(2 * NEARBY)
+        };
+        let holding = |memory: &&NamedMemory| address.wrapping_sub(memory.address) < memory.size;
+        let keyed = self.named().filter(|memory| memory.rkey == rkey).find(near);
+        let place = match keyed.or_else(|| self.named().find(holding)) {
+            Some(memory) if address == memory.address => memory.name.clone(),
+            Some(memory) => format!("{}{:+}", memory.name, address.wrapping_sub(memory.address).cast_signed()),
+            None if address == 0 && rkey.0 == 0 => return Vec::new(),
+            None => number(address),
+        };
+        let key = keyed.is_none().then(|| format!("rkey={}", self.key_name(rkey)));
+        [format!("va={place}")].into_iter().chain(key).collect()
+    }
+}
+
+/// A value of the control protocol as the notation spells it, such as `retry-exceeded`.
+pub(crate) fn word(value: &impl serde::Serialize) -> String {
+    serde_json::to_value(value).ok().and_then(|value| value.as_str().map(String::from)).unwrap_or_default()
+}
+
+fn number(value: u64) -> String {
+    if value < 0x7000 { value.to_string() } else { format!("{value:#x}") }
+}
+
+/// A frame as a line of notation, without its payload's bytes or the free fields below the transport.
+///
+/// Whatever is wrong below the transport goes in a comment. A frame with no readable packet is only a comment.
+pub fn render_frame(frame: &[u8], direction: Direction, naming: &Naming<'_>) -> String {
+    let arrow = if direction == Direction::ToTarget { ">" } else { "<" };
+    let (view, (packet, payload_len)) = match FrameView::parse(frame).and_then(|view| Ok((view, view.packet_and_len()?))) {
+        Ok(parsed) => parsed,
+        Err(error) => return format!("# {arrow} a frame of {} bytes whose {error}", frame.len()),
+    };
+    let Packet { bth, headers, .. } = packet;
+    let mut words = vec![arrow.to_string(), kind(&packet)];
+    words.extend(naming.qp.map(|name| format!("qp={name}")));
+    if bth.opcode != Opcode::CNP || bth.psn.get() != 0 {
+        words.push(format!("psn={:+}", bth.psn.since(naming.origin(direction, bth.opcode))));
+    }
+    let place = headers.reth.map(|reth| (reth.address, reth.rkey));
+    if let Some((address, rkey)) = place.or(headers.atomic.map(|atomic| (atomic.address, atomic.rkey))) {
+        words.extend(naming.address_words(address, rkey));
+    }
+    let operation = bth.opcode.operation();
+    let len = headers.reth.filter(|_| len_is_asked(bth.opcode)).map_or(payload_len as u64, |reth| reth.len.into());
+    if len > 0 || matches!(operation, Some(Operation::Send | Operation::Write | Operation::Read | Operation::ReadResponse)) {
+        words.push(format!("len={len}"));
+    }
+    words.extend(headers.invalidate.map(|key| format!("inv={}", naming.key_name(key))));
+
+    let draft = |bth| Draft { route: view.route, bth, headers, overrides: Overrides::default() };
+    let pad_count = (payload_len.wrapping_neg() % 4) as u8;
+    let usual = Bth { pad_count, becn: bth.opcode == Opcode::CNP, ..Bth::new(bth.opcode, bth.dest_qp, bth.psn) };
+    let (found, usual) = (draft(bth), draft(usual));
+    for (index, field) in EXTENSION.iter().chain(&BASE).enumerate() {
+        let Some((get, value)) = field.get.and_then(|get| Some((get, get(&found)?))) else { continue };
+        let goes_without_saying = match field.name {
+            "dmalen" => value == len,
+            "credits" => value == 31,
+            "add" => operation != Some(Operation::FetchAdd),
+            "swap" => operation == Some(Operation::FetchAdd),
+            "compare" => operation == Some(Operation::FetchAdd) && value == 0,
+            _ => index >= EXTENSION.len() && get(&usual) == Some(value),
+        };
+        match (field.bits, value) {
+            _ if goes_without_saying => {}
+            (1, 1) => words.push(field.name.into()),
+            _ if field.name == "dmalen" => words.push(format!("dmalen={value}")),
+            _ => words.push(format!("{}={}", field.name, number(value))),
+        }
+    }
+    match headers.aeth.map(|aeth| aeth.syndrome) {
+        Some(syndrome @ Syndrome::Nak(_)) if operation != Some(Operation::Acknowledge) => {
+            words.push(format!("syndrome={:#04x}", u8::from(syndrome)));
+        }
+        Some(Syndrome::Reserved(byte)) => words.push(format!("syndrome={byte:#04x}")),
+        _ => {}
+    }
+    if view.route.ecn() == 3 {
+        words.push("ecn=3".into());
+    }
+    if view.icrc().is_some_and(|icrc| !icrc.is_good()) {
+        words.push(format!("icrc={}", view.icrc_mistake().map_or("bad".into(), |mistake| mistake.to_string())));
+    }
+    if !view.defects.is_empty() {
+        let defects: Vec<_> = view.defects.iter().map(|defect| format!("{defect:?}")).collect();
+        words.push(format!(" # wrong below the transport: {}", defects.join(", ")));
+    }
+    words.join(" ")
+}
+
+/// The opcode's name, with `nak` or `rnr` for an acknowledgement that is one.
+fn kind(packet: &Packet<'_>) -> String {
+    let name = packet.bth.opcode.to_string();
+    let is_acknowledge = packet.bth.opcode.operation() == Some(Operation::Acknowledge);
+    match packet.headers.aeth.filter(|_| is_acknowledge).map(|aeth| aeth.syndrome) {
+        Some(Syndrome::Nak(nak)) => name.replace("ack", &format!("nak {nak}")),
+        Some(Syndrome::Rnr(_)) => name.replace("ack", "rnr"),
+        _ => name,
+    }
+}

@@ -1,0 +1,218 @@
+//! A whole script: its purpose, its sweeps and its repeats.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+
+use roce_spec::rules::Rule;
+use roce_spec::wire::Framing;
+
+use super::declare::{Builder, is_declaration};
+use super::words::{Arguments, Parsed, Word, split};
+use super::{ScriptError, Variant};
+
+/// The size of the largest script.
+pub const MAX_SCRIPT_BYTES: usize = 1 << 20;
+const MAX_VARIANTS: usize = 1024;
+/// Bounds what sweeps and repeats expand to, all variants together.
+const MAX_EXPANDED_BYTES: usize = 8 << 20;
+const MAX_NESTING: usize = 8;
+
+/// A parsed and checked script. It displays as its text.
+#[derive(Clone, Debug)]
+pub struct Script {
+    text: String,
+    purpose: String,
+    framings: Vec<Framing>,
+    variants: Vec<Variant>,
+}
+
+impl Script {
+    /// The opening comment, on one line.
+    pub fn purpose(&self) -> &str {
+        &self.purpose
+    }
+
+    /// The rules that it is about.
+    pub fn rules(&self) -> Vec<&'static Rule> {
+        let mut rules = Vec::new();
+        for rule in self.variants.iter().flat_map(|variant| &variant.rules) {
+            if !rules.contains(rule) {
+                rules.push(*rule);
+            }
+        }
+        rules
+    }
+
+    /// The framings that it applies to.
+    pub fn framings(&self) -> &[Framing] {
+        &self.framings
+    }
+
+    /// One for each combination of sweep values, and so at least one.
+    pub fn variants(&self) -> &[Variant] {
+        &self.variants
+    }
+}
+
+impl fmt::Display for Script {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.text.lines().try_for_each(|line| writeln!(f, "{line}"))
+    }
+}
+
+impl FromStr for Script {
+    type Err = ScriptError;
+
+    fn from_str(text: &str) -> Parsed<Self> {
+        let at_start = |message: &str| ScriptError { line: 1, column: 1, message: message.into() };
+        if text.len() > MAX_SCRIPT_BYTES {
+            return Err(at_start("a script is at most 1 MiB"));
+        }
+        let text = text.trim_start_matches('\u{feff}');
+        let mut sweeps = vec![BTreeMap::new()];
+        let mut framings = Vec::new();
+        let (mut declarations, mut body) = (Vec::new(), Vec::new());
+        for words in text.lines().zip(1..).map(|(line, number)| split(line, number)) {
+            let Some((head, rest)) = words.split_first() else { continue };
+            match head.text.as_str() {
+                "sweep" => sweeps = multiply(&sweeps, Arguments::new(head, rest, 0))?,
+                "framing" if rest.is_empty() => return Err(head.error("`framing` needs v1, ipv4 or ipv6")),
+                "framing" => {
+                    for word in rest {
+                        framings.push(word.named("framing", Framing::ALL)?);
+                    }
+                }
+                _ if is_declaration(&words) => declarations.push(words),
+                _ => body.push(words),
+            }
+        }
+        let mut budget = MAX_EXPANDED_BYTES;
+        let mut variants = Vec::with_capacity(sweeps.len());
+        for sweep in sweeps {
+            let mut expander = Expander { values: sweep.clone().into_iter().collect(), budget: &mut budget };
+            let declared: Parsed<Vec<_>> = declarations.iter().map(|words| expander.substitute(words)).collect();
+            let mut builder = Builder::declare(&declared?)?;
+            expander.expand(&body, &mut builder, 0)?;
+            variants.push(Variant { sweep, ..builder.variant });
+        }
+        if body.is_empty() {
+            return Err(at_start("the script does nothing; a first line could be `> write-only psn=+0 ackreq`"));
+        }
+        if framings.is_empty() {
+            framings = Framing::ALL.into();
+        }
+        let comments = text.lines().map(str::trim).skip_while(|line| line.is_empty());
+        let purpose: Vec<_> = comments.map_while(|line| line.strip_prefix('#')).map(str::trim).collect();
+        Ok(Self { text: text.into(), purpose: purpose.join(" ").trim().into(), framings, variants })
+    }
+}
+
+/// Combines each of `sweeps` with each value of one more `sweep` line.
+fn multiply(sweeps: &[BTreeMap<String, String>], mut line: Arguments) -> Parsed<Vec<BTreeMap<String, String>>> {
+    let name = line.next("a name and its values")?;
+    if sweeps[0].contains_key(&name.text) {
+        return Err(name.error(format!("{} is already swept", name.quoted())));
+    }
+    let mut values = Vec::new();
+    for word in line.all() {
+        match word.text.find("..") {
+            Some(dots) => {
+                let (first, last) = (word.part(0..dots).sum(0)?, word.after(dots + 2).sum(0)?);
+                if first > last || word.text.contains("mtu") {
+                    return Err(word.error("a range rises from one plain number to another, as in 1..4"));
+                }
+                values.extend((first..=last).take(MAX_VARIANTS + 1).map(|value| value.to_string()));
+            }
+            None => values.push(word.text.clone()),
+        }
+        if values.len() * sweeps.len() > MAX_VARIANTS {
+            return Err(word.error(format!("the sweeps make more than {MAX_VARIANTS} runs")));
+        }
+    }
+    if values.is_empty() {
+        return Err(line.missing("at least one value"));
+    }
+    let longest = values.iter().map(String::len).max().unwrap_or(0) + name.text.len();
+    if longest > 256 || sweeps[0].len() >= 16 {
+        return Err(name.error("a script has at most 16 sweeps, and a name and value at most 256 characters"));
+    }
+    let with = |sweep: &BTreeMap<_, _>, value: &String| {
+        sweep.clone().into_iter().chain([(name.text.clone(), value.clone())]).collect()
+    };
+    Ok(sweeps.iter().flat_map(|sweep| values.iter().map(move |value| with(sweep, value))).collect())
+}
+
+/// Writes out `$NAME` and `repeat`.
+struct Expander<'a> {
+    /// The innermost `repeat` comes last.
+    values: Vec<(String, String)>,
+    budget: &'a mut usize,
+}
+
+impl Expander<'_> {
+    fn spend(&mut self, bytes: usize, word: &Word) -> Parsed<()> {
+        let too_long = || word.error("the sweeps and repeats expand to more than 8 MiB");
+        *self.budget = self.budget.checked_sub(bytes).ok_or_else(too_long)?;
+        Ok(())
+    }
+
+    fn substitute(&mut self, words: &[Word]) -> Parsed<Vec<Word>> {
+        words.iter().map(|word| self.substitute_word(word)).collect()
+    }
+
+    fn substitute_word(&mut self, word: &Word) -> Parsed<Word> {
+        let (mut text, mut rest) = (String::new(), word.text.as_str());
+        while let Some((before, after)) = rest.split_once('$') {
+            let fitting = self.values.iter().filter(|(name, _)| {
+                after.strip_prefix(name.as_str()).is_some_and(|rest| !rest.starts_with(char::is_alphanumeric))
+            });
+            let Some((name, value)) = fitting.max_by_key(|(name, _)| name.len()) else {
+                let start = word.text.len() - after.len();
+                let name = word.part(start..start + after.find(|c: char| !c.is_alphanumeric()).unwrap_or(after.len()));
+                return Err(name.unknown("sweep", self.values.iter().map(|(name, _)| name)));
+            };
+            text.extend([before, value]);
+            rest = &after[name.len()..];
+        }
+        text.push_str(rest);
+        self.spend(text.len().max(word.text.len()) + 8, word)?;
+        Ok(Word { text, line: word.line, column: word.column })
+    }
+
+    fn expand(&mut self, mut lines: &[Vec<Word>], builder: &mut Builder, depth: usize) -> Parsed<()> {
+        while let Some((line, rest)) = lines.split_first() {
+            let words = self.substitute(line)?;
+            let head = &words[0];
+            lines = rest;
+            match head.text.as_str() {
+                "end" => return Err(head.error("this `end` closes no `repeat`")),
+                "repeat" if depth == MAX_NESTING => return Err(head.error("repeats nest at most 8 deep")),
+                "repeat" => {
+                    let mut arguments = Arguments::new(head, &words[1..], builder.mtu(0));
+                    let count = arguments.next("a count")?.number(arguments.mtu, 100_000)?;
+                    arguments.finish()?;
+                    let end = matching_end(rest).ok_or_else(|| head.error("this `repeat` has no `end`"))?;
+                    Arguments::new(&rest[end][0], &rest[end][1..], 0).finish()?;
+                    for round in 0..count {
+                        self.spend(end + 1, head)?;
+                        self.values.push(("i".into(), round.to_string()));
+                        self.expand(&rest[..end], builder, depth + 1)?;
+                        self.values.pop();
+                    }
+                    lines = &rest[end + 1..];
+                }
+                _ => builder.step(&words)?,
+            }
+        }
+        Ok(())
+    }
+}
+
+fn matching_end(lines: &[Vec<Word>]) -> Option<usize> {
+    let mut depth = 1;
+    lines.iter().position(|words| {
+        depth += i32::from(words[0].text == "repeat") - i32::from(words[0].text == "end");
+        depth == 0
+    })
+}
