@@ -7,6 +7,8 @@ pub mod control;
 
 pub mod endpoint;
 
+pub mod fabric;
+
 pub mod rules;
 
 pub mod time;

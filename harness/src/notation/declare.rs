@@ -202,10 +202,11 @@ impl Builder {
             None => {
                 let kind = AreaKind::Region { access: EnumSet::empty(), pd: self.qps[qp].pd };
                 let areas = &mut self.variant.areas;
-                let area = areas.iter().position(|area| area.name.is_empty() && area.kind == kind).unwrap_or_else(|| {
-                    areas.push(Area { name: String::new(), size: 0, kind });
-                    areas.len() - 1
-                });
+                let area =
+                    areas.iter().position(|area| area.name.is_empty() && area.kind == kind).unwrap_or_else(|| {
+                        areas.push(Area { name: String::new(), size: 0, kind });
+                        areas.len() - 1
+                    });
                 self.grow(area, len, &line.head)?
             }
         };

@@ -17,7 +17,11 @@ impl Draft {
 
     /// The code in the syndrome, if its top three bits are `kind`.
     fn code(&self, kind: u8) -> Option<u64> {
-        self.headers.aeth.map(|aeth| u8::from(aeth.syndrome)).filter(|byte| byte >> 5 == kind).map(|byte| (byte & 31).into())
+        self.headers
+            .aeth
+            .map(|aeth| u8::from(aeth.syndrome))
+            .filter(|byte| byte >> 5 == kind)
+            .map(|byte| (byte & 31).into())
     }
 
     fn vlan(&mut self) -> &mut Vlan {

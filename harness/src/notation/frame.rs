@@ -87,7 +87,8 @@ impl FrameSpec {
     pub(super) fn parse(line: &mut Arguments, direction: Direction, builder: &mut Builder) -> Parsed<Self> {
         let (opcode, syndrome) = opcode(line)?;
         let mtu = line.mtu;
-        let max_len = if len_is_asked(opcode) || direction == Direction::FromTarget { u32::MAX } else { MAX_PAYLOAD as u32 };
+        let max_len =
+            if len_is_asked(opcode) || direction == Direction::FromTarget { u32::MAX } else { MAX_PAYLOAD as u32 };
         let address = |word: Word| match word.text.starts_with(char::is_alphabetic) {
             true => builder.place(&word, mtu).map(Address::In),
             false => word.number(mtu, u64::MAX).map(Address::Number),
@@ -107,13 +108,15 @@ impl FrameSpec {
         };
         if let Some(word) = line.value("data") {
             let bytes = word.bytes(MAX_PAYLOAD)?;
-            let other_len = !len_is_asked(opcode) && *spec.len.get_or_insert(bytes.len() as u32) as usize != bytes.len();
+            let other_len =
+                !len_is_asked(opcode) && *spec.len.get_or_insert(bytes.len() as u32) as usize != bytes.len();
             if spec.payload.replace(Payload::Bytes(bytes)).is_some() || other_len {
                 return Err(word.error("`data=` is the whole payload, so it takes no `fill=` and no other `len=`"));
             }
         }
         for field in fields::all().filter(|field| direction == Direction::ToTarget || field.get.is_some()) {
-            let value = if field.bits == 1 && line.flag(field.name) { Some(1) } else { line.number(field.name, field.max())? };
+            let value =
+                if field.bits == 1 && line.flag(field.name) { Some(1) } else { line.number(field.name, field.max())? };
             spec.numbers.extend(value.map(|value| (field, value)));
         }
         if spec.numbers.iter().any(|(field, _)| field.name == "syndrome") {
@@ -150,7 +153,8 @@ fn opcode(line: &mut Arguments) -> Parsed<(Opcode, Option<Syndrome>)> {
     }
     let service = word.text.strip_suffix("nak").or(word.text.strip_suffix("rnr"));
     let Some(&opcode) = service.map_or(OPCODES.get(&word.text), |service| OPCODES.get(&format!("{service}ack"))) else {
-        let known = Opcode::defined().map(|opcode| opcode.to_string()).chain(["nak", "rnr", "nothing"].map(String::from));
+        let known =
+            Opcode::defined().map(|opcode| opcode.to_string()).chain(["nak", "rnr", "nothing"].map(String::from));
         return Err(word.unknown("opcode", known));
     };
     let syndrome = if word.text.ends_with("nak") {

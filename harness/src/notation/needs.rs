@@ -103,7 +103,10 @@ fn sent(opcode: Opcode) -> EnumSet<Feature> {
         _ => Feature::Responder,
     };
     let carries = |header, feature| only(opcode.headers().contains(header), feature);
-    Feature::Responder | feature | carries(Header::Immediate, Feature::Immediate) | carries(Header::Ieth, Feature::Invalidate)
+    Feature::Responder
+        | feature
+        | carries(Header::Immediate, Feature::Immediate)
+        | carries(Header::Ieth, Feature::Invalidate)
 }
 
 fn expected(frame: &FrameSpec) -> EnumSet<Feature> {

@@ -59,8 +59,14 @@ pub(crate) struct Area {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum AreaKind {
-    Region { access: EnumSet<Access>, pd: u8 },
-    Window { region: usize, qp: usize },
+    Region {
+        access: EnumSet<Access>,
+        pd: u8,
+    },
+    Window {
+        region: usize,
+        qp: usize,
+    },
     /// The harness's own memory, at which the target's work is aimed.
     Remote,
 }
@@ -130,10 +136,15 @@ pub(crate) struct ExpectedCompletion {
 #[derive(Clone, Debug)]
 pub(crate) enum Content {
     Bytes(Vec<u8>),
-    Pattern { number: u64, len: usize },
+    Pattern {
+        number: u64,
+        len: usize,
+    },
     /// In the target's byte order.
     U64(u64),
-    Unchanged { len: usize },
+    Unchanged {
+        len: usize,
+    },
 }
 
 impl Content {
@@ -149,7 +160,11 @@ impl Content {
 #[derive(Clone, Debug)]
 pub(crate) enum PeerAction {
     /// `work` lacks its id, addresses and keys; `local` is in the remote area, and `at` on the target.
-    Request { work: Work, local: Span, at: Option<Place> },
+    Request {
+        work: Work,
+        local: Span,
+        at: Option<Place>,
+    },
     Serve,
     Drop(Vec<u64>),
     Miss(Vec<u64>),

@@ -96,10 +96,11 @@ fn number(value: u64) -> String {
 /// Whatever is wrong below the transport goes in a comment. A frame with no readable packet is only a comment.
 pub fn render_frame(frame: &[u8], direction: Direction, naming: &Naming<'_>) -> String {
     let arrow = if direction == Direction::ToTarget { ">" } else { "<" };
-    let (view, (packet, payload_len)) = match FrameView::parse(frame).and_then(|view| Ok((view, view.packet_and_len()?))) {
-        Ok(parsed) => parsed,
-        Err(error) => return format!("# {arrow} a frame of {} bytes whose {error}", frame.len()),
-    };
+    let (view, (packet, payload_len)) =
+        match FrameView::parse(frame).and_then(|view| Ok((view, view.packet_and_len()?))) {
+            Ok(parsed) => parsed,
+            Err(error) => return format!("# {arrow} a frame of {} bytes whose {error}", frame.len()),
+        };
     let Packet { bth, headers, .. } = packet;
     let mut words = vec![arrow.to_string(), kind(&packet)];
     words.extend(naming.qp.map(|name| format!("qp={name}")));
@@ -112,7 +113,9 @@ pub fn render_frame(frame: &[u8], direction: Direction, naming: &Naming<'_>) -> 
     }
     let operation = bth.opcode.operation();
     let len = headers.reth.filter(|_| len_is_asked(bth.opcode)).map_or(payload_len as u64, |reth| reth.len.into());
-    if len > 0 || matches!(operation, Some(Operation::Send | Operation::Write | Operation::Read | Operation::ReadResponse)) {
+    if len > 0
+        || matches!(operation, Some(Operation::Send | Operation::Write | Operation::Read | Operation::ReadResponse))
+    {
         words.push(format!("len={len}"));
     }
     words.extend(headers.invalidate.map(|key| format!("inv={}", naming.key_name(key))));

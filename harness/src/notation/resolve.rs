@@ -109,7 +109,8 @@ impl FrameSpec {
             Some(true) => route.framing = Framing::V1,
             Some(false) if route.framing == Framing::V1 => {
                 let framing = if route.source.is_ipv4() { Framing::Ipv4 } else { Framing::Ipv6 };
-                let (source, destination) = ((route.source_mac, route.source), (route.destination_mac, route.destination));
+                let (source, destination) =
+                    ((route.source_mac, route.source), (route.destination_mac, route.destination));
                 route = Route { vlan: route.vlan, ..Route::new(framing, source, destination) };
             }
             _ => {}

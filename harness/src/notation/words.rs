@@ -115,7 +115,9 @@ impl Word {
         match span {
             Some(span) if (0.0..=MAX_TIME as f64).contains(&span) => Ok(span as Nanos),
             Some(_) => Err(self.error("a time is from 0s to 60s")),
-            None => Err(self.error(format!("{} is not a time such as 50ms; the units are ns, us, ms, s", self.quoted()))),
+            None => {
+                Err(self.error(format!("{} is not a time such as 50ms; the units are ns, us, ms, s", self.quoted())))
+            }
         }
     }
 

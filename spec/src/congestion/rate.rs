@@ -96,6 +96,12 @@ impl RateControl {
         }
     }
 
+    /// Puts the flow at a rate, from which it rises as after a cut.
+    pub(crate) fn restart_at(&mut self, now: Nanos, rate: Rate) {
+        (self.current, self.target) = (rate.0 as f64, rate.0 as f64);
+        self.rise_due = Some(now + self.parameters.rate_timer.0);
+    }
+
     /// The flow sends so many bytes.
     pub fn handle_sent(&mut self, now: Nanos, bytes: u64) {
         self.advance(now);

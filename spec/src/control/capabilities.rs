@@ -3,6 +3,7 @@
 use enumset::{EnumSet, EnumSetType};
 use serde::{Deserialize, Serialize};
 
+use crate::congestion::{Dcqcn, Rate};
 use crate::wire::{Mtu, PKey};
 
 /// Who the target is, for reports.
@@ -131,6 +132,12 @@ pub struct Capabilities {
     pub big_endian: bool,
     /// Smaller non-zero timeout codes may be raised to this one.
     pub min_timeout: u8,
+    /// The speed of its port, which turns pause quanta into time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub line_rate: Option<Rate>,
+    /// The congestion control that it claims to follow. Only such a target is held to DCQCN.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dcqcn: Option<Dcqcn>,
 }
 
 impl Default for Capabilities {
@@ -146,6 +153,8 @@ impl Default for Capabilities {
             pkeys: vec![PKey::DEFAULT],
             big_endian: false,
             min_timeout: 16,
+            line_rate: None,
+            dcqcn: None,
         }
     }
 }

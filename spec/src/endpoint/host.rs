@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use super::Policy;
+use super::congestion::Wire;
 use super::memory::{Memory, Place};
 use crate::control::{Activity, AsyncEvent, Completion, EventKind, Status};
 use crate::time::Nanos;
@@ -12,6 +13,7 @@ use crate::wire::Qpn;
 pub(super) struct Host {
     pub now: Nanos,
     pub policy: Policy,
+    pub wire: Wire,
     pub memory: Memory,
     /// Each with the time when the control may see it.
     pub completions: VecDeque<(Nanos, Completion)>,

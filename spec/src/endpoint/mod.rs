@@ -4,6 +4,7 @@
 //! `poll_frame` drains it, and time is an argument. A [`Device`] adds a stepped clock and an optional seeded fault.
 
 mod answers;
+mod congestion;
 mod device;
 pub mod faults;
 mod host;
@@ -18,6 +19,7 @@ mod verbs;
 
 use std::net::IpAddr;
 
+pub use congestion::CongestionStyle;
 pub use device::Device;
 pub use policy::{AckStyle, Check, Policy};
 pub use port::Endpoint;

@@ -2,6 +2,7 @@
 
 use enumset::{EnumSet, EnumSetType};
 
+use super::CongestionStyle;
 use crate::control::{QpSettings, Setting};
 use crate::time::{MICROSECOND, Nanos};
 
@@ -78,6 +79,8 @@ pub struct Policy {
     pub migrated: bool,
     /// The IP identification counts up, and each QP has a flow label.
     pub label_packets: bool,
+    /// The line rate, and how congestion is managed.
+    pub congestion: CongestionStyle,
 }
 
 impl Default for Policy {
@@ -104,6 +107,7 @@ impl Default for Policy {
             udp_checksum: false,
             migrated: true,
             label_packets: false,
+            congestion: CongestionStyle::default(),
         }
     }
 }
@@ -140,6 +144,7 @@ impl Policy {
             udp_checksum: rng.bool(),
             migrated: rng.bool(),
             label_packets: rng.bool(),
+            congestion: CongestionStyle::random(rng),
             ..Self::default()
         }
     }

@@ -6,10 +6,11 @@ use std::net::IpAddr;
 use rustc_hash::FxHashMap;
 
 use super::Config;
+use super::congestion::Wire;
 use super::host::Host;
 use super::qp::Qp;
 use crate::time::Nanos;
-use crate::wire::{FrameView, Mac, Packet, Qpn, Route, Service};
+use crate::wire::{FrameView, Mac, Opcode, Packet, Qpn, Route, Service};
 
 /// An RC implementation with any number of QPs on one port.
 pub struct Endpoint {
@@ -38,7 +39,7 @@ impl Endpoint {
             mac: config.mac,
             addresses: config.addresses,
             rng: fastrand::Rng::with_seed(config.seed),
-            host: Host { policy: config.policy, ..Host::default() },
+            host: Host { policy: config.policy, wire: Wire::new(&config.policy), ..Host::default() },
             qps: FxHashMap::default(),
             agenda: BTreeMap::new(),
             turn: 0,
@@ -50,20 +51,23 @@ impl Endpoint {
     pub fn handle_frame(&mut self, now: Nanos, frame: &[u8]) {
         self.advance(now);
         self.counters.received += 1;
-        let taken = intact(frame).is_some_and(|(route, packet)| self.dispatch(&route, &packet));
+        let taken =
+            intact(frame).is_some_and(|(route, packet)| self.dispatch(&route, &packet)) || self.handle_pause(frame);
         self.counters.dropped += u64::from(!taken);
     }
 
     /// Hands an intact packet to whoever it is for, and says whether anyone took it.
     fn dispatch(&mut self, route: &Route, packet: &Packet<'_>) -> bool {
-        if route.destination_mac != self.mac || packet.bth.opcode.service() != Service::Rc {
+        let is_cnp = packet.bth.opcode == Opcode::CNP;
+        if route.destination_mac != self.mac || packet.bth.opcode.service() != Service::Rc && !is_cnp {
             return false;
         }
         let qpn = packet.bth.dest_qp;
         let Some(qp) = self.qps.get_mut(&qpn).filter(|qp| qp.admits(route, packet)) else { return false };
+        qp.handle_congestion(&self.host, route, is_cnp);
         if packet.bth.opcode.is_response() {
             qp.handle_response(&mut self.host, packet);
-        } else {
+        } else if !is_cnp {
             qp.handle_request(&mut self.host, packet);
         }
         self.reschedule(qpn);
@@ -73,7 +77,9 @@ impl Endpoint {
     /// Runs the timers that are due, and gives the next frame to send. QPs take turns.
     pub fn poll_frame(&mut self, now: Nanos) -> Option<Vec<u8>> {
         self.advance(now);
-        while let Some(entry) = self.agenda.first_entry().filter(|entry| entry.key().0 <= self.host.now) {
+        while let Some(entry) =
+            self.agenda.first_entry().filter(|entry| entry.key().0.max(self.host.wire.free_at) <= self.host.now)
+        {
             let qpn = entry.remove();
             let Some(qp) = self.qps.get_mut(&qpn) else { continue };
             qp.appointment = None;
@@ -90,7 +96,12 @@ impl Endpoint {
     /// When to call [`Self::poll_frame`] next. While frames are waiting, that is not in the future.
     pub fn next_deadline(&self) -> Option<Nanos> {
         let settling = Some(self.host.settles_at).filter(|&at| at > self.host.now);
-        self.agenda.first_key_value().map(|((at, _), _)| *at).into_iter().chain(settling).min()
+        self.agenda
+            .first_key_value()
+            .map(|((at, _), _)| self.host.wire.free_at.max(*at))
+            .into_iter()
+            .chain(settling)
+            .min()
     }
 
     pub(super) fn advance(&mut self, now: Nanos) {

@@ -3,6 +3,7 @@
 use std::net::Ipv4Addr;
 
 use super::answers::Answers;
+use super::congestion::{CongestionStyle, Flow};
 use super::host::Host;
 use super::requester::Requester;
 use super::responder::Responder;
@@ -22,6 +23,7 @@ pub(super) struct Qp {
     pub responder: Responder,
     pub answers: Answers,
     pub requester: Requester,
+    pub flow: Flow,
     /// Its entry in the endpoint's agenda.
     pub appointment: Option<(Nanos, u64)>,
 }
@@ -39,6 +41,7 @@ impl Qp {
             responder: Responder::default(),
             answers: Answers::default(),
             requester: Requester::default(),
+            flow: Flow::new(&CongestionStyle::default()),
             appointment: None,
         }
     }
@@ -77,24 +80,35 @@ impl Qp {
 
     /// When [`Self::transmit`] next has something to do.
     pub fn wake_at(&self, host: &Host) -> Option<Nanos> {
-        let (answer, request) = (self.answers.ready_at(), self.request_ready_at(host));
-        [answer, request, self.requester.timeout_at].into_iter().flatten().min()
+        let frame = self.ready_at(host).map(|ready| self.held_until(host, ready));
+        [frame, self.cnp_due_at(host), self.requester.timeout_at].into_iter().flatten().min()
     }
 
-    /// Runs the timer, and gives the next frame that is ready: a response before a request.
+    /// When a response or a request is next ready, congestion aside.
+    pub fn ready_at(&self, host: &Host) -> Option<Nanos> {
+        self.answers.ready_at().into_iter().chain(self.request_ready_at(host)).min()
+    }
+
+    /// Runs the timer, and gives the next frame that is ready: a CNP, then a response, then a request.
     pub fn transmit(&mut self, host: &mut Host) -> Option<Vec<u8>> {
         let now = host.now;
         let due = |at: Option<Nanos>| at.is_some_and(|at| at <= now);
         if due(self.requester.timeout_at) {
             self.retry(host);
         }
-        if due(self.answers.ready_at()) {
+        if let Some(cnp) = self.next_cnp(host) {
+            return Some(cnp);
+        }
+        let frame = if !self.is_clear(host) {
+            None
+        } else if due(self.answers.ready_at()) {
             self.next_response(host)
         } else if due(self.request_ready_at(host)) {
             self.next_request(host)
         } else {
             None
-        }
+        };
+        frame.inspect(|frame| self.pace(host, frame.len()))
     }
 
     /// Frames a packet of this connection.

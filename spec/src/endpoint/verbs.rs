@@ -3,6 +3,7 @@
 use enumset::EnumSet;
 
 use super::Endpoint;
+use super::congestion::{self, Flow, Wire};
 use super::memory::Key;
 use super::qp::Qp;
 use crate::control::{Activity, Capabilities, Feature, Identity, Path, QpSettings, QpState, QpStatus};
@@ -82,7 +83,7 @@ impl Endpoint {
     }
 
     fn hello(&self) -> Reply {
-        let lacking = Feature::Cm | Feature::Cnp | Feature::RateControl | Feature::Pfc | Feature::Pause;
+        let lacking = Feature::Cm;
         let capabilities = Capabilities {
             features: !lacking,
             quirks: EnumSet::empty(),
@@ -94,6 +95,8 @@ impl Endpoint {
             pkeys: PKEYS.into(),
             big_endian: false,
             min_timeout: 1,
+            line_rate: Some(self.host.policy.congestion.line_rate),
+            dcqcn: Some(self.host.policy.congestion.dcqcn),
         };
         let (device, firmware) = ("reference endpoint".into(), env!("CARGO_PKG_VERSION").into());
         Reply::Hello { version: VERSION, identity: Identity { device, firmware, ..Identity::default() }, capabilities }
@@ -102,6 +105,7 @@ impl Endpoint {
     fn reset(&mut self) {
         self.qps.clear();
         self.agenda.clear();
+        self.host.wire = Wire::new(&self.host.policy);
         self.host.memory = Default::default();
         self.host.completions.clear();
         self.host.events.clear();
@@ -134,7 +138,9 @@ impl Endpoint {
         ensure(asked.retry.max(asked.rnr_retry) < 8, "a retry count is at most 7")?;
         ensure(asked.max_rd_atomic.max(asked.max_dest_rd_atomic) <= MAX_RD_ATOMIC, "a READ depth is at most 128")?;
         let (route, settings) = (self.route(path)?, self.host.policy.effective(asked));
-        find(&mut self.qps, qpn)?.connect(route, settings, state);
+        let qp = find(&mut self.qps, qpn)?;
+        qp.connect(route, settings, state);
+        qp.flow = Flow::new(&self.host.policy.congestion);
         self.reschedule(qpn);
         Ok(Reply::Connected { settings })
     }
@@ -149,8 +155,7 @@ impl Endpoint {
         let (source_port, flow_label) = (self.rng.u16(0xC000..), self.rng.u32(..1 << 20));
         Ok(Route {
             vlan: path.vlan.map(|id| Vlan { id, priority: path.priority, drop_eligible: false }),
-            // Without congestion management, ECN is 00.
-            traffic_class: path.traffic_class & !3,
+            traffic_class: congestion::traffic_class(path),
             hop_limit: path.hop_limit,
             flow_label: if self.host.policy.label_packets { flow_label } else { 0 },
             source_port,

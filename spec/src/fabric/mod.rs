@@ -1,0 +1,14 @@
+//! A small deterministic fabric of reference endpoints and shared-buffer switches, simulated frame by frame.
+//!
+//! Build a [`Fabric`] from a [`Scenario`] and run it. The same scenario always gives the same [`Outcome`].
+
+mod engine;
+mod host;
+mod outcome;
+mod scenario;
+mod switch;
+mod topology;
+
+pub use engine::Fabric;
+pub use outcome::{Counts, FlowOutcome, Outcome, Sample};
+pub use scenario::{Flows, Hosts, Links, Scenario, ScenarioError, Storm, Switches};

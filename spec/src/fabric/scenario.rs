@@ -1,0 +1,197 @@
+//! What to simulate, as a file describes it.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use crate::congestion::{Dcqcn, Rate, SharedBuffer, Size, Span};
+use crate::time::{MICROSECOND, SECOND};
+use crate::wire::Mtu;
+
+const MAX_SAMPLES: u64 = 100_000;
+const MAX_DURATION: Span = Span(60 * SECOND);
+
+/// Why a scenario cannot be simulated. The message names the setting.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct ScenarioError(pub(super) String);
+
+/// A fabric and its traffic.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+pub struct Scenario {
+    /// What it shows, in a sentence.
+    #[serde(default)]
+    pub description: String,
+    /// How long to run.
+    pub duration: Span,
+    /// The time between samples; by default a five-hundredth of the run.
+    pub sample: Option<Span>,
+    /// Seeds the switches' marking.
+    #[serde(default)]
+    pub seed: u64,
+    /// The link to capture, by its two ends. The tap is at the first.
+    pub capture: Option<[String; 2]>,
+    /// The links.
+    #[serde(default)]
+    pub links: Links,
+    /// Congestion control, for hosts and switches alike.
+    #[serde(default)]
+    pub dcqcn: Dcqcn,
+    /// The settings of every switch.
+    #[serde(default)]
+    pub switches: Switches,
+    /// Groups of hosts, by name. The members of a group `a` are `a1`, `a2` and so on.
+    pub hosts: BTreeMap<String, Hosts>,
+    /// The traffic, by name.
+    pub flows: BTreeMap<String, Flows>,
+}
+
+/// The links, which are all alike.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, rename_all = "kebab-case", deny_unknown_fields)]
+pub struct Links {
+    /// Their speed.
+    pub rate: Rate,
+    /// Their delay, one way.
+    pub delay: Span,
+    /// The path MTU of every connection.
+    pub mtu: Mtu,
+    /// The pairs of switches that are cabled together. A switch exists by being named here or by a host.
+    pub trunks: Vec<[String; 2]>,
+}
+
+impl Default for Links {
+    fn default() -> Self {
+        Self { rate: Rate::gbps(40), delay: Span(MICROSECOND), mtu: Mtu::B1024, trunks: Vec::new() }
+    }
+}
+
+/// The settings of a switch. The defaults are those of the DCQCN paper.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, rename_all = "kebab-case", deny_unknown_fields)]
+pub struct Switches {
+    /// The whole buffer.
+    pub buffer: Size,
+    /// The ports that headroom is set aside for.
+    pub ports: u16,
+    /// What each lossless priority of a port can take after XOFF.
+    pub headroom: Size,
+    /// A fixed XOFF threshold, in place of one that follows the free space.
+    pub xoff: Option<Size>,
+    /// The factor of the threshold that follows the free space.
+    pub beta: u8,
+    /// The priorities that PFC protects.
+    pub lossless: Vec<u8>,
+    /// The longest egress queue of any other priority.
+    pub lossy_queue: Size,
+    /// Whether it marks packets.
+    pub ecn: bool,
+}
+
+impl Default for Switches {
+    fn default() -> Self {
+        Self {
+            buffer: Size(12_000_000),
+            ports: 32,
+            headroom: Size(22_400),
+            xoff: None,
+            beta: 8,
+            lossless: vec![3],
+            lossy_queue: Size(1_000_000),
+            ecn: true,
+        }
+    }
+}
+
+impl Switches {
+    pub(super) fn shared_buffer(&self) -> SharedBuffer {
+        SharedBuffer { size: self.buffer, ports: self.ports, headroom: self.headroom }
+    }
+
+    /// Bit n is set if priority n is lossless.
+    pub(super) fn lossless_bits(&self) -> u8 {
+        self.lossless.iter().fold(0, |bits, priority| bits | 1 << (priority & 7))
+    }
+}
+
+/// Hosts that are alike.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+pub struct Hosts {
+    /// The switch that they are cabled to.
+    pub switch: String,
+    /// How many there are; one by default.
+    pub count: Option<u16>,
+    /// A time in which their NICs send pause frames without end.
+    pub storm: Option<Storm>,
+}
+
+/// A NIC that pauses every lossless priority, and keeps it paused.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Storm {
+    /// When it starts.
+    pub from: Span,
+    /// When it stops.
+    pub until: Span,
+}
+
+/// A stream of RDMA WRITEs from each host of one group to each of another.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+pub struct Flows {
+    /// The senders: a host or a group.
+    pub from: String,
+    /// The receivers: a host or a group.
+    pub to: String,
+    /// When they start; at once by default.
+    pub start: Option<Span>,
+    /// How much each sends; by default they never end.
+    pub size: Option<Size>,
+    /// Their priority; 3 by default.
+    pub priority: Option<u8>,
+    /// The rate at which they start, if not the line rate.
+    pub initial_rate: Option<Rate>,
+}
+
+impl Scenario {
+    pub(super) fn sample_time(&self) -> u64 {
+        self.sample.map_or(self.duration.0.div_ceil(500), |sample| sample.0)
+    }
+
+    /// Checks the values. [`super::topology`] checks the names.
+    pub(super) fn validate(&self) -> Result<(), ScenarioError> {
+        let require = |holds: bool, message: &str| if holds { Ok(()) } else { Err(ScenarioError(message.into())) };
+        let Self { duration, links, switches, .. } = self;
+        require((Span(1)..=MAX_DURATION).contains(duration), "duration must be above zero and at most 60s")?;
+        let samples = duration.0.checked_div(self.sample_time()).unwrap_or(0);
+        require((1..=MAX_SAMPLES).contains(&samples), "sample must fit into duration from 1 to 100000 times")?;
+        require((Rate::mbps(1)..=Rate::gbps(800)).contains(&links.rate), "links.rate must be from 1Mbps to 800Gbps")?;
+        require(switches.beta > 0 && switches.ports > 0, "switches.beta and switches.ports must be above zero")?;
+        require(switches.lossless.iter().all(|priority| *priority < 8), "switches.lossless takes priorities 0 to 7")?;
+        let shared = switches.shared_buffer().shared();
+        require(shared.0 > 0, "switches.buffer is used up by switches.headroom for 8 priorities on each port")?;
+        require(switches.xoff.is_none_or(|xoff| xoff <= shared), "switches.xoff is more than the buffer has to share")?;
+        require(!self.flows.is_empty(), "flows is empty, so there is nothing to simulate")?;
+        for (name, hosts) in &self.hosts {
+            require(hosts.count != Some(0), &format!("hosts.{name}.count must be above zero"))?;
+            let ordered = hosts.storm.is_none_or(|storm| storm.from < storm.until);
+            require(ordered, &format!("hosts.{name}.storm must end after it starts"))?;
+        }
+        for (name, flows) in &self.flows {
+            require(
+                flows.priority.is_none_or(|priority| priority < 8),
+                &format!("flows.{name}.priority must be 0 to 7"),
+            )?;
+            require(
+                flows.start.is_none_or(|start| start < *duration),
+                &format!("flows.{name}.start is after the end"),
+            )?;
+            require(flows.size != Some(Size(0)), &format!("flows.{name}.size must be above zero"))?;
+            let possible = flows.initial_rate.is_none_or(|rate| rate <= links.rate);
+            require(possible, &format!("flows.{name}.initial-rate is above links.rate"))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,137 @@
+//! The switches: a shared buffer, ECN marking on the way out, and PFC on the way in.
+
+use std::collections::VecDeque;
+
+use etherparse::{Ethernet2Header, IpEcn, Ipv4Header, SingleVlanHeader};
+
+use super::{Counts, Scenario, Switches};
+use crate::congestion::{Admission, Dcqcn, Ingress, PauseTimers, Size};
+use crate::time::Nanos;
+use crate::wire::mac_control::{MacControl, PRIORITIES};
+
+/// Every data frame in the fabric is tagged IPv4.
+const IP_OFFSET: usize = Ethernet2Header::LEN + SingleVlanHeader::LEN;
+
+/// A port, and a priority on it.
+pub(super) type Lane = (usize, u8);
+
+#[derive(Default)]
+struct Queue {
+    /// Each frame, and the port that it came in on.
+    frames: VecDeque<(Vec<u8>, usize)>,
+    bytes: u64,
+}
+
+struct Port {
+    switch: usize,
+    ingress: [Ingress; PRIORITIES],
+    egress: [Queue; PRIORITIES],
+    timers: PauseTimers,
+}
+
+/// The buffers of every switch, addressed by the fabric's port numbers.
+pub(super) struct Buffers {
+    settings: Switches,
+    lossless: u8,
+    marking: Dcqcn,
+    /// XON is two MTUs below XOFF.
+    hysteresis: u64,
+    ports: Vec<Port>,
+    /// The bytes in each switch.
+    used: Vec<u64>,
+    random: fastrand::Rng,
+}
+
+impl Buffers {
+    pub fn new(scenario: &Scenario, owners: &[usize]) -> Self {
+        let timers = PauseTimers::new(scenario.links.rate);
+        let port = |&switch| Port { switch, ingress: Default::default(), egress: Default::default(), timers };
+        Self {
+            settings: scenario.switches.clone(),
+            lossless: scenario.switches.lossless_bits(),
+            marking: scenario.dcqcn,
+            hysteresis: 2 * u64::from(scenario.links.mtu.bytes()),
+            ports: owners.iter().map(port).collect(),
+            used: vec![0; owners.len()],
+            random: fastrand::Rng::with_seed(scenario.seed),
+        }
+    }
+
+    fn xoff(&self, switch: usize) -> Size {
+        let Switches { xoff, beta, .. } = self.settings;
+        xoff.unwrap_or_else(|| self.settings.shared_buffer().dynamic_xoff(beta, self.used[switch]))
+    }
+
+    /// Queues a frame that came in on `lane` for the port `out`.
+    pub fn enqueue(&mut self, (port, priority): Lane, out: usize, frame: Vec<u8>) -> Admission {
+        let (switch, len, class) = (self.ports[port].switch, frame.len() as u64, usize::from(priority));
+        let admission = if self.used[switch] + len > self.settings.buffer.0 {
+            Admission::Dropped
+        } else if self.lossless >> priority & 1 != 0 {
+            let xoff = self.xoff(switch);
+            self.ports[port].ingress[class].admit(len, xoff, self.settings.headroom)
+        } else if self.ports[out].egress[class].bytes + len > self.settings.lossy_queue.0 {
+            Admission::Dropped
+        } else {
+            Admission::Kept
+        };
+        if admission != Admission::Dropped {
+            let queue = &mut self.ports[out].egress[class];
+            queue.frames.push_back((frame, port));
+            queue.bytes += len;
+            self.used[switch] += len;
+        }
+        admission
+    }
+
+    /// The next frame of the highest priority that is not paused, and the lane that may resume now that it has gone.
+    pub fn dequeue(&mut self, now: Nanos, out: usize, counts: &mut Counts) -> Option<(Vec<u8>, Option<Lane>)> {
+        let Port { switch, egress, timers, .. } = &mut self.ports[out];
+        let ready = |(queue, priority): &(&mut Queue, u8)| queue.bytes > 0 && timers.resumes_at(*priority) <= now;
+        let (queue, priority) = egress.iter_mut().zip(0..PRIORITIES as u8).rfind(ready)?;
+        let (mut frame, port) = queue.frames.pop_front()?;
+        let (switch, len) = (*switch, frame.len() as u64);
+        queue.bytes -= len;
+        self.used[switch] -= len;
+        if self.settings.ecn && self.random.f64() < self.marking.marking_probability(queue.bytes) {
+            counts.marks += u64::from(mark(&mut frame).is_some());
+        }
+        let xon = Size(self.xoff(switch).0.saturating_sub(self.hysteresis));
+        let resume = self.ports[port].ingress[usize::from(priority)].release(len, xon);
+        Some((frame, resume.then_some((port, priority))))
+    }
+
+    /// When the first of a port's waiting frames may go.
+    pub fn next_deadline(&self, out: usize) -> Option<Nanos> {
+        let Port { egress, timers, .. } = &self.ports[out];
+        egress
+            .iter()
+            .zip(0..)
+            .filter(|(queue, _)| queue.bytes > 0)
+            .map(|(_, priority)| timers.resumes_at(priority))
+            .min()
+    }
+
+    pub fn handle_pause(&mut self, now: Nanos, port: usize, control: &MacControl) {
+        self.ports[port].timers.handle(now, control);
+    }
+
+    pub fn is_pausing(&self, (port, priority): Lane) -> bool {
+        self.ports[port].ingress[usize::from(priority)].is_pausing()
+    }
+
+    pub fn longest_queue(&self) -> u64 {
+        self.ports.iter().flat_map(|port| &port.egress).map(|queue| queue.bytes).max().unwrap_or(0)
+    }
+}
+
+/// Marks a frame, if it is ECN capable and not yet marked. The ICRC leaves these bits out.
+fn mark(frame: &mut [u8]) -> Option<()> {
+    let bytes = frame.get_mut(IP_OFFSET..IP_OFFSET + Ipv4Header::MIN_LEN)?;
+    let (mut header, _) = Ipv4Header::from_slice(bytes).ok()?;
+    matches!(header.ecn, IpEcn::Ect0 | IpEcn::Ect1).then(|| {
+        header.ecn = IpEcn::CongestionExperienced;
+        header.header_checksum = header.calc_header_checksum();
+        bytes.copy_from_slice(&header.to_bytes());
+    })
+}
