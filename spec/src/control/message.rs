@@ -6,6 +6,7 @@ use enumset::EnumSet;
 use serde::{Deserialize, Serialize};
 
 use super::{Access, AsyncEvent, Capabilities, Completion, Identity, Path, QpSettings, QpState, Receive, Work};
+use super::{CmAction, CmEvent};
 use crate::time::Nanos;
 use crate::wire::{Qpn, RKey};
 
@@ -93,6 +94,14 @@ pub enum Request {
         qpn: Qpn,
         /// The work.
         work: Work,
+    },
+    /// Has the connection manager act on a QP.
+    Cm {
+        /// The QP.
+        qpn: Qpn,
+        /// What to do.
+        #[serde(flatten)]
+        action: CmAction,
     },
     /// Asks what happened since the last poll; gets [`Reply::Activity`].
     Poll,
@@ -189,6 +198,8 @@ pub struct Activity {
     pub completions: Vec<Completion>,
     /// New asynchronous events.
     pub events: Vec<AsyncEvent>,
+    /// New events of the connection manager.
+    pub cm: Vec<CmEvent>,
     /// The present state of every QP.
     pub qps: Vec<QpStatus>,
     /// New signs that the target is damaged, such as a kernel warning.

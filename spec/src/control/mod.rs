@@ -3,11 +3,13 @@
 //! Between processes each is one line of JSON, and each request gets exactly one reply.
 
 mod capabilities;
+mod cm;
 mod message;
 mod qp;
 mod work;
 
 pub use capabilities::{Capabilities, Feature, Identity, Quirk, Setting};
+pub use cm::{CmAction, CmEvent, CmEventKind};
 pub use message::{Activity, QpStatus, Reply, Request, TimedFrame};
 pub use qp::{Access, Path, QpSettings, QpState};
 pub use work::{AsyncEvent, Buffer, Completion, CompletionKind, EventKind, Receive, Status, Verb, Work};

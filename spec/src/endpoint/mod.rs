@@ -4,9 +4,11 @@
 //! `poll_frame` drains it, and time is an argument. A [`Device`] adds a stepped clock and an optional seeded fault.
 
 mod answers;
+mod cm;
 mod congestion;
 mod device;
 pub mod faults;
+mod gsi;
 mod host;
 mod memory;
 mod policy;

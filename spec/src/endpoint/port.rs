@@ -6,10 +6,12 @@ use std::net::IpAddr;
 use rustc_hash::FxHashMap;
 
 use super::Config;
+use super::cm::Manager;
 use super::congestion::Wire;
 use super::host::Host;
 use super::qp::Qp;
 use crate::time::Nanos;
+use crate::wire::cm::QP1;
 use crate::wire::{FrameView, Mac, Opcode, Packet, Qpn, Route, Service};
 
 /// An RC implementation with any number of QPs on one port.
@@ -22,6 +24,7 @@ pub struct Endpoint {
     /// The QPs with something to do, by time and then by turn.
     pub(super) agenda: BTreeMap<(Nanos, u64), Qpn>,
     turn: u64,
+    pub(super) cm: Manager,
     pub(super) counters: Counters,
 }
 
@@ -43,6 +46,7 @@ impl Endpoint {
             qps: FxHashMap::default(),
             agenda: BTreeMap::new(),
             turn: 0,
+            cm: Manager::default(),
             counters: Counters::default(),
         }
     }
@@ -58,6 +62,11 @@ impl Endpoint {
 
     /// Hands an intact packet to whoever it is for, and says whether anyone took it.
     fn dispatch(&mut self, route: &Route, packet: &Packet<'_>) -> bool {
+        if route.destination_mac == self.mac && packet.bth.dest_qp == QP1 {
+            self.cm.handle_packet(self.host.now, *route, packet);
+            self.obey_manager();
+            return true;
+        }
         let is_cnp = packet.bth.opcode == Opcode::CNP;
         if route.destination_mac != self.mac || packet.bth.opcode.service() != Service::Rc && !is_cnp {
             return false;
@@ -70,6 +79,7 @@ impl Endpoint {
         } else if !is_cnp {
             qp.handle_request(&mut self.host, packet);
         }
+        self.cm.handle_data(qpn);
         self.reschedule(qpn);
         true
     }
@@ -77,6 +87,9 @@ impl Endpoint {
     /// Runs the timers that are due, and gives the next frame to send. QPs take turns.
     pub fn poll_frame(&mut self, now: Nanos) -> Option<Vec<u8>> {
         self.advance(now);
+        if let Some(frame) = self.poll_management() {
+            return Some(frame);
+        }
         while let Some(entry) =
             self.agenda.first_entry().filter(|entry| entry.key().0.max(self.host.wire.free_at) <= self.host.now)
         {
@@ -101,6 +114,7 @@ impl Endpoint {
             .map(|((at, _), _)| self.host.wire.free_at.max(*at))
             .into_iter()
             .chain(settling)
+            .chain(self.cm.deadline(self.host.now))
             .min()
     }
 

@@ -70,6 +70,7 @@ impl Endpoint {
                 self.reschedule(qpn);
             }
             Request::PostSend { qpn, work } => self.post_send(qpn, work)?,
+            Request::Cm { qpn, action } => self.manage(qpn, action)?,
             Request::Poll => return Ok(Reply::Activity(self.activity())),
             Request::Counters => {
                 let counts = &self.counters;
@@ -105,6 +106,7 @@ impl Endpoint {
     fn reset(&mut self) {
         self.qps.clear();
         self.agenda.clear();
+        self.cm.reset();
         self.host.wire = Wire::new(&self.host.policy);
         self.host.memory = Default::default();
         self.host.completions.clear();
@@ -196,7 +198,7 @@ impl Endpoint {
         let status = |qp: &Qp| QpStatus { qpn: qp.qpn, state: qp.reported_state(self.host.now) };
         let mut qps: Vec<_> = self.qps.values().map(status).collect();
         qps.sort_unstable_by_key(|status| status.qpn.get());
-        Activity { qps, ..self.host.take_activity() }
+        Activity { qps, cm: self.cm.take_events(), ..self.host.take_activity() }
     }
 }
 
