@@ -70,6 +70,11 @@ pub(super) struct Failure {
     pub event: EventKind,
 }
 
+impl Failure {
+    /// A READ whose key stopped working after it was accepted.
+    pub const REVOKED: Self = Self { nak: Some(Nak::Access), status: None, event: EventKind::AccessError };
+}
+
 impl Qp {
     /// How many PSNs an answer takes.
     pub fn span(&self, body: &Body) -> u32 {
@@ -144,12 +149,8 @@ impl Qp {
         let place = match host.memory.remote(self.pd, reth.rkey, Access::Read, address, len) {
             Some(place) => place,
             None if len == 0 => Default::default(),
-            // The key was revoked after the READ was accepted.
             None if reading.duplicate => return None,
-            None => {
-                let failure = Failure { nak: Some(Nak::Access), status: None, event: EventKind::AccessError };
-                return self.break_down(host, psn, answer.aeth.msn, failure);
-            }
+            None => return self.break_down(host, psn, answer.aeth.msn, Failure::REVOKED),
         };
         let skew = u32::from(reading.continues);
         let position = Position::of(sent + skew, mtu.packets(reth.len) + skew);
@@ -171,7 +172,8 @@ impl Qp {
     fn break_down(&mut self, host: &mut Host, psn: Psn, msn: Msn, failure: Failure) -> Option<Vec<u8>> {
         match failure.status.and_then(|status| Some((self.responder.receives.pop_front()?, status))) {
             Some((receive, status)) => host.complete_in_error(self.qpn, receive.id, status),
-            None => host.raise(self.qpn, failure.event),
+            None if host.policy.error_events => host.raise(self.qpn, failure.event),
+            None => {}
         }
         self.fail(host);
         let nak = Packet::acknowledge(self.settings.remote_qpn, psn, Syndrome::Nak(failure.nak?), msn);

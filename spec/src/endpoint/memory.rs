@@ -1,6 +1,7 @@
 //! Regions, their keys, and the checks on both.
 
 use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
 
 use enumset::EnumSet;
 use rustc_hash::FxHashMap;
@@ -73,8 +74,8 @@ impl Memory {
     pub fn issue_key(&mut self, rng: &mut fastrand::Rng, key: Key) -> RKey {
         loop {
             let rkey = RKey(rng.u32(0x100..0x7FFF_FFFF));
-            if !self.keys.contains_key(&rkey) {
-                self.keys.insert(rkey, key);
+            if let Entry::Vacant(entry) = self.keys.entry(rkey) {
+                entry.insert(key);
                 return rkey;
             }
         }
@@ -115,6 +116,11 @@ impl Memory {
 
     pub fn read(&self, place: Place, len: usize) -> &[u8] {
         if len == 0 { &[] } else { &self.regions[place.region].bytes[place.index..][..len] }
+    }
+
+    /// The 64 bits that an atomic works on.
+    pub fn word(&self, place: Place) -> u64 {
+        self.read(place, 8).first_chunk().copied().map_or(0, u64::from_le_bytes)
     }
 
     /// Writes at once, but lets the control see the old content for `lag`.

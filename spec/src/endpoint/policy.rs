@@ -55,6 +55,8 @@ pub struct Policy {
     pub resume_afresh: bool,
     /// The least number of READs and atomics that a responder remembers.
     pub least_depth: u8,
+    /// A refusal that uses no receive raises an event.
+    pub error_events: bool,
     /// The checks that a responder makes.
     pub checks: EnumSet<Check>,
     /// A requester sets AckReq every so many packets, besides at the end of each message.
@@ -95,6 +97,7 @@ impl Default for Policy {
             first_response_counts: true,
             resume_afresh: true,
             least_depth: 0,
+            error_events: true,
             checks: EnumSet::all(),
             ack_request_interval: 64,
             ack_request_on_reads: true,
@@ -144,6 +147,7 @@ impl Policy {
             udp_checksum: rng.bool(),
             migrated: rng.bool(),
             label_packets: rng.bool(),
+            error_events: rng.bool(),
             congestion: CongestionStyle::random(rng),
             ..Self::default()
         }

@@ -298,7 +298,7 @@ impl Qp {
         require(operands.address.is_multiple_of(8), Refusal::Misuse)?;
         let place = host.memory.remote(self.pd, operands.rkey, Access::Atomic, operands.address, 8);
         let place = place.ok_or(Refusal::Key)?;
-        let original = host.memory.read(place, 8).first_chunk().copied().map_or(0, u64::from_le_bytes);
+        let original = host.memory.word(place);
         let new = match operation {
             Operation::FetchAdd => original.wrapping_add(operands.swap_or_add),
             _ if original == operands.compare => operands.swap_or_add,

@@ -1,5 +1,7 @@
 //! The endpoint as its control sees it.
 
+use std::collections::hash_map::Entry;
+
 use enumset::EnumSet;
 
 use super::Endpoint;
@@ -126,8 +128,8 @@ impl Endpoint {
         ensure(self.qps.len() < MAX_QPS as usize, "there is no room for another QP")?;
         loop {
             let qpn = Qpn::new(self.rng.u32(0x10..0x80_0000));
-            if !self.qps.contains_key(&qpn) {
-                self.qps.insert(qpn, Qp::new(qpn, pd));
+            if let Entry::Vacant(entry) = self.qps.entry(qpn) {
+                entry.insert(Qp::new(qpn, pd));
                 return Ok(Reply::Qp { qpn });
             }
         }
@@ -166,9 +168,10 @@ impl Endpoint {
     }
 
     fn set_state(&mut self, qpn: Qpn, state: QpState) -> Result<(), Refused> {
-        use QpState::{Error, Init, Rtr, Rts};
+        use QpState::{Error, Init, Reset, Rtr, Rts};
         let qp = find(&mut self.qps, qpn)?;
         match (qp.state, state) {
+            (_, Reset) => qp.connect(qp.route, qp.settings, Reset),
             (_, Error) => qp.fail(&mut self.host),
             (Init, Rtr | Rts) | (Rtr, Rtr | Rts) | (Rts, Rts) => qp.state = state,
             (from, to) => return Err(format!("a QP cannot go from {from:?} to {to:?}")),

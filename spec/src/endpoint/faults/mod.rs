@@ -1,9 +1,34 @@
 //! Seeded faults: ways to make the reference endpoint break one rule, which prove that the checks can fail.
+//!
+//! A fault is a row of a table, with filters that edit what enters and leaves the endpoint or tamper with a QP
+//! between packets. The endpoint knows of none of them.
 
-use super::{Check, Endpoint, Policy};
-use crate::control::{Reply, Request};
-use crate::rules::{Rule, responder};
-use crate::time::Nanos;
+/// Declares a table of faults. `wire` marks one that a capture alone proves, and `host` one that needs more.
+macro_rules! faults {
+    ($($id:literal $rule:ident $seen:ident $summary:literal $($filter:expr),+;)*) => {
+        pub(super) static ALL: &[super::Fault] = &[$(super::Fault {
+            id: $id,
+            rule: &$rule,
+            wire_visible: faults!(@ $seen),
+            summary: $summary,
+            filters: &[$($filter),+],
+        }),*];
+    };
+    (@ wire) => { true };
+    (@ host) => { false };
+}
+
+mod filter;
+mod frame;
+mod inbound;
+mod injector;
+mod requester;
+mod responder;
+mod target;
+
+pub(super) use injector::Injector;
+
+use crate::rules::Rule;
 
 /// One way to break one rule.
 #[derive(Debug)]
@@ -16,44 +41,16 @@ pub struct Fault {
     pub wire_visible: bool,
     /// What goes wrong, in a sentence.
     pub summary: &'static str,
-    restyle: fn(&mut Policy),
+    filters: &'static [filter::Filter],
 }
-
-static FAULTS: &[Fault] = &[Fault {
-    id: "empty-last-accepted",
-    rule: &responder::PAYLOAD_LENGTH,
-    wire_visible: true,
-    summary: "a Last packet with no payload is executed",
-    restyle: |policy| policy.checks -= Check::EmptyLast,
-}];
 
 /// Every seeded fault.
 pub fn all() -> impl Iterator<Item = &'static Fault> {
-    FAULTS.iter()
+    let areas = [frame::ALL, inbound::ALL, responder::ALL, requester::ALL, target::ALL];
+    areas.into_iter().flatten()
 }
 
 /// The fault with this id.
 pub fn find(id: &str) -> Option<&'static Fault> {
     all().find(|fault| fault.id == id)
-}
-
-pub(super) struct Injector;
-
-impl Injector {
-    pub fn new(fault: &'static Fault, policy: &mut Policy) -> Self {
-        (fault.restyle)(policy);
-        Self
-    }
-
-    pub fn handle_frame(&mut self, endpoint: &mut Endpoint, now: Nanos, frame: &[u8]) {
-        endpoint.handle_frame(now, frame);
-    }
-
-    pub fn handle_request(&mut self, endpoint: &mut Endpoint, now: Nanos, request: &Request) -> Reply {
-        endpoint.handle_request(now, request)
-    }
-
-    pub fn poll_frame(&mut self, endpoint: &mut Endpoint, now: Nanos) -> Option<Vec<u8>> {
-        endpoint.poll_frame(now)
-    }
 }

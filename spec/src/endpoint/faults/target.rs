@@ -1,0 +1,19 @@
+//! Faults of the target as a whole.
+
+use super::filter::Filter::*;
+use crate::control::QpState;
+use crate::rules::target::*;
+
+faults! {
+    "error-spreads" ISOLATION host "an error on one QP puts every QP in Error"
+        Served(|x| if x.endpoint.qps.values().any(|qp| qp.state == QpState::Error) {
+            x.endpoint.qps.values_mut().for_each(|qp| qp.fail(&mut x.endpoint.host));
+        });
+    "undefined-opcode-upsets" HEALTH host "an undefined opcode makes the target report damage"
+        Arriving(|f, s| *s.note |= u64::from(f.bth.opcode.operation().is_none())),
+        Served(|x| if x.activity().is_some() && x.notes.drain().any(|(_, upset)| upset != 0)
+            && let Some(activity) = x.activity()
+        {
+            activity.alarms.push("WARNING: opcode table read out of bounds".into());
+        });
+}
