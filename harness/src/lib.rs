@@ -2,9 +2,18 @@
 
 pub use roce_spec as spec;
 
+pub mod baseline;
+
 pub mod cli;
 
+mod file;
+pub use file::FileError;
+
+pub mod golden;
+
 pub mod notation;
+
+pub mod report;
 
 pub mod runner;
 

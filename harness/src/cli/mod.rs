@@ -1,6 +1,8 @@
 //! The command line. Each command has a file, with its `Args` and a `run` function.
 
 mod list;
+mod outputs;
+mod report;
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -20,6 +22,8 @@ struct Cli {
 enum Command {
     /// List the cases, rules or seeded faults, one a line
     List(list::Args),
+    /// Merge the shards of a run, or set several targets side by side
+    Report(report::Args),
 }
 
 /// How a command that did its job ends.
@@ -62,6 +66,7 @@ pub(crate) fn print(text: &str) -> Result<(), Error> {
 pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::List(args) => list::run(args),
+        Command::Report(args) => report::run(args),
     };
     ExitCode::from(outcome.unwrap_or_else(|Error(message)| {
         // With standard error closed too, the status is all that can be said.

@@ -1,0 +1,112 @@
+//! Reading and replacing the files that users keep under version control.
+
+use std::fmt::Display;
+use std::fs;
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+/// What is wrong with a file, with its name and, if known, the line.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct FileError(String);
+
+impl FileError {
+    pub(crate) fn new(path: &Path, problem: impl Display) -> Self {
+        Self(format!("{}: {problem}", path.display()))
+    }
+
+    pub(crate) fn on_line(path: &Path, line: usize, problem: impl Display) -> Self {
+        Self(format!("{}:{line}: {problem}", path.display()))
+    }
+
+    /// Refuses a file whose format is not the one that this version reads.
+    pub(crate) fn check_format(path: &Path, line: usize, found: u64, known: u32) -> Result<(), Self> {
+        let problem = match found.cmp(&known.into()) {
+            std::cmp::Ordering::Equal => return Ok(()),
+            std::cmp::Ordering::Greater => "needs a newer rocedrill",
+            std::cmp::Ordering::Less => "is unknown",
+        };
+        Err(Self::on_line(path, line, format!("format {found} {problem}; this version reads format {known}")))
+    }
+}
+
+/// The line, from 1, that holds the byte at `offset`.
+pub(crate) fn line_at(bytes: &[u8], offset: usize) -> usize {
+    bytes.iter().take(offset).filter(|&&byte| byte == b'\n').count() + 1
+}
+
+/// A file's text, however a Windows editor saved it: with CR LF, a byte-order mark, or as UTF-16.
+pub(crate) fn decode(path: &Path, bytes: &[u8]) -> Result<String, FileError> {
+    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        let (pairs, odd) = rest.as_chunks();
+        let text = String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>()).ok();
+        text.filter(|_| odd.is_empty()).ok_or_else(|| FileError::new(path, "this is not valid UTF-16 text"))
+    };
+    let text = match bytes {
+        [0xFF, 0xFE, rest @ ..] => wide(rest, u16::from_le_bytes)?,
+        [0xFE, 0xFF, rest @ ..] => wide(rest, u16::from_be_bytes)?,
+        [0xEF, 0xBB, 0xBF, rest @ ..] | rest => str::from_utf8(rest)
+            .map_err(|error| FileError::on_line(path, line_at(rest, error.valid_up_to()), "this is not UTF-8 text"))?
+            .into(),
+    };
+    Ok(text.replace("\r\n", "\n"))
+}
+
+/// Reads a file through [`decode`].
+pub(crate) fn read_text(path: &Path) -> Result<String, FileError> {
+    decode(path, &fs::read(path).map_err(|error| FileError::new(path, error))?)
+}
+
+/// Writes a file, and any folders above it, so that an interruption leaves the old content or the new.
+pub(crate) fn replace(path: &Path, content: impl AsRef<[u8]>) -> Result<(), FileError> {
+    swap_in(path, content.as_ref()).map_err(|error| FileError::new(path, error))
+}
+
+fn swap_in(path: &Path, content: &[u8]) -> io::Result<()> {
+    let old = fs::metadata(path).ok();
+    if old.as_ref().is_some_and(|old| !old.is_file()) {
+        // A pipe or a device, such as /dev/stdout, must not be renamed over.
+        return fs::write(path, content);
+    }
+    let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+    let folder = path.parent().unwrap_or(&path);
+    fs::create_dir_all(folder)?;
+    let permissions = old.map_or(fs::Permissions::from_mode(0o666), |old| old.permissions());
+    let mut new = tempfile::Builder::new().permissions(permissions).tempfile_in(folder)?;
+    new.write_all(content)?;
+    new.as_file().sync_data()?;
+    new.persist(&path)?;
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+
+    use super::*;
+
+    #[rstest]
+    #[case(b"a\nb")]
+    #[case(b"\xEF\xBB\xBFa\r\nb")]
+    #[case(b"\xFF\xFEa\0\r\0\n\0b\0")]
+    #[case(b"\xFE\xFF\0a\0\n\0b")]
+    fn windows_text_reads_the_same(#[case] bytes: &[u8]) {
+        assert_eq!(decode(Path::new("f"), bytes).unwrap(), "a\nb");
+    }
+
+    #[test]
+    fn bytes_that_are_not_text_are_refused_by_line() {
+        assert_eq!(decode(Path::new("f"), b"a\n\xC0").unwrap_err().to_string(), "f:2: this is not UTF-8 text");
+    }
+
+    #[test]
+    fn the_old_file_is_swapped_out_and_never_written_to() {
+        let folder = tempfile::tempdir().unwrap();
+        let (path, witness) = (folder.path().join("new/file"), folder.path().join("witness"));
+        replace(&path, "old").unwrap();
+        fs::hard_link(&path, &witness).unwrap();
+        replace(&path, "new").unwrap();
+        assert_eq!([read_text(&path).unwrap(), read_text(&witness).unwrap()], ["new", "old"]);
+    }
+}

@@ -1,0 +1,43 @@
+//! The verdict on each rule, drawn from the cases.
+
+use std::collections::BTreeSet;
+
+use roce_spec::rules::{Level, Rule};
+
+use crate::runner::{Results, Run, Verdict};
+
+/// What a run of the suite says about one rule.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Standing {
+    /// It was broken in this many cases.
+    Broken(Level, usize),
+    /// It was put to the test in this many cases, and held.
+    Held(usize),
+    /// It was never put to the test, for this reason.
+    Untested(String),
+}
+
+pub(super) fn standing(rule: &Rule, results: &Results) -> Standing {
+    let cases = |shows: &dyn Fn(&Run) -> bool| {
+        let decisive = |run: &Run| run.verdict != Verdict::Inconclusive && shows(run);
+        results.cases.iter().filter(|case| case.runs.iter().any(decisive)).count()
+    };
+    for level in [Level::Fail, Level::Warn, Level::Note] {
+        match cases(&|run| run.findings.iter().any(|finding| finding.rule == rule.id && finding.level == level)) {
+            0 => {}
+            count if results.strict && level == Level::Warn => return Standing::Broken(Level::Fail, count),
+            count => return Standing::Broken(level, count),
+        }
+    }
+    match cases(&|run| run.exercised.iter().any(|id| id == rule.id)) {
+        0 => Standing::Untested(why_untested(rule, results)),
+        count => Standing::Held(count),
+    }
+}
+
+fn why_untested(rule: &Rule, results: &Results) -> String {
+    let about = results.cases.iter().filter(|case| case.rules.iter().any(|id| id == rule.id));
+    let reasons: BTreeSet<_> =
+        about.map(|case| case.reason.as_deref().unwrap_or("its case did not get that far")).collect();
+    if reasons.is_empty() { "no case of this run is about it".into() } else { Vec::from_iter(reasons).join("; ") }
+}

@@ -1,0 +1,123 @@
+//! Reports of a run: terminal, JUnit and HTML, and the exit status that goes with them.
+
+mod coverage;
+pub mod html;
+pub mod junit;
+mod ladder;
+mod merge;
+mod progress;
+mod section;
+pub mod terminal;
+
+use std::collections::BTreeMap;
+
+pub use self::merge::{load, merge};
+pub use self::progress::Progress;
+use self::section::Section;
+use crate::baseline::Baseline;
+use crate::cli::Exit;
+use crate::golden::{Blessing, Comparison};
+use crate::runner::{CaseResult, Results, Verdict};
+
+/// The order of the columns in a summary.
+const VERDICTS: [Verdict; 5] =
+    [Verdict::Pass, Verdict::Fail, Verdict::Warn, Verdict::Inconclusive, Verdict::Unsupported];
+
+/// One target's results, and what they were held against.
+#[derive(Clone, Debug)]
+pub struct Report<'a> {
+    /// What the run found.
+    pub results: &'a Results,
+    /// The failures that are known; empty without a baseline.
+    pub baseline: Baseline,
+    /// The comparison with golden traces, if one was made.
+    pub golden: Option<Comparison>,
+    /// What was recorded, if the traces were blessed instead.
+    pub blessing: Option<Blessing>,
+}
+
+impl<'a> Report<'a> {
+    /// A report with no baseline and no golden traces.
+    pub fn new(results: &'a Results) -> Self {
+        Self { results, baseline: Baseline::default(), golden: None, blessing: None }
+    }
+
+    /// The exit status.
+    pub fn exit(&self) -> Exit {
+        let worst =
+            self.sections().iter().filter(|section| section.known.is_none()).map(|section| section.verdict).max();
+        if worst == Some(Verdict::Fail) || self.golden.as_ref().is_some_and(|golden| !golden.differences.is_empty()) {
+            Exit::Failure
+        } else if worst == Some(Verdict::Inconclusive) || self.results.unfinished.is_some() || self.judged_nothing() {
+            Exit::Undecided
+        } else {
+            Exit::Success
+        }
+    }
+
+    fn judged_nothing(&self) -> bool {
+        self.results.cases.iter().all(|case| matches!(case.verdict, Verdict::Unsupported | Verdict::Inconclusive))
+    }
+
+    fn sections(&self) -> Vec<Section<'_>> {
+        self.results.cases.iter().flat_map(|case| Section::all(self, case)).collect()
+    }
+
+    /// The target's name, with its seeded fault.
+    fn title(&self) -> String {
+        let target = &self.results.target;
+        printable(&target.fault.as_ref().map_or(target.name.clone(), |fault| format!("{} + {fault}", target.name)))
+    }
+
+    fn areas(&self) -> BTreeMap<&'a str, Vec<&'a CaseResult>> {
+        let mut areas = BTreeMap::<_, Vec<_>>::new();
+        self.results.cases.iter().for_each(|case| areas.entry(area(case)).or_default().push(case));
+        areas
+    }
+}
+
+/// The first part of a case's id. Users' own files share one area.
+fn area(case: &CaseResult) -> &str {
+    case.id.split_once('/').filter(|_| !case.id.ends_with(".drill")).map_or("files", |(area, _)| area)
+}
+
+/// How many of these cases have each of [`VERDICTS`].
+fn tally<'a>(cases: impl IntoIterator<Item = &'a CaseResult> + Clone) -> [usize; 5] {
+    VERDICTS.map(|verdict| cases.clone().into_iter().filter(|case| case.verdict == verdict).count())
+}
+
+/// `1 case`, `2 cases`.
+fn plural(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Text from a target or a case, with an escape in place of whatever could steer a terminal or is illegal in XML.
+pub(crate) fn printable(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c.is_control() || matches!(c, '\u{2028}'..='\u{202E}' | '\u{2066}'..='\u{2069}' | '\u{FFFE}' | '\u{FFFF}') {
+            safe.extend(c.escape_default());
+        } else {
+            safe.push(c);
+        }
+    }
+    safe
+}
+
+/// A heading for each report. Those of one target, such as before and after new firmware, are numbered.
+fn titles(reports: &[Report]) -> Vec<String> {
+    let titles: Vec<_> = reports.iter().map(Report::title).collect();
+    let shared = |title: &String| titles.iter().filter(|other| *other == title).count() > 1;
+    (1..).zip(&titles).map(|(n, title)| if shared(title) { format!("{title} ({n})") } else { title.clone() }).collect()
+}
+
+/// Each case's result in each report, by its id.
+fn case_rows<'a>(reports: &[Report<'a>]) -> BTreeMap<&'a str, Vec<Option<&'a CaseResult>>> {
+    let mut rows = BTreeMap::new();
+    for (column, report) in reports.iter().enumerate() {
+        for case in &report.results.cases {
+            rows.entry(case.id.as_str()).or_insert_with(|| vec![None; reports.len()])[column] = Some(case);
+        }
+    }
+    rows
+}
