@@ -168,10 +168,9 @@ impl Endpoint {
     }
 
     fn set_state(&mut self, qpn: Qpn, state: QpState) -> Result<(), Refused> {
-        use QpState::{Error, Init, Reset, Rtr, Rts};
+        use QpState::{Error, Init, Rtr, Rts};
         let qp = find(&mut self.qps, qpn)?;
         match (qp.state, state) {
-            (_, Reset) => qp.connect(qp.route, qp.settings, Reset),
             (_, Error) => qp.fail(&mut self.host),
             (Init, Rtr | Rts) | (Rtr, Rtr | Rts) | (Rts, Rts) => qp.state = state,
             (from, to) => return Err(format!("a QP cannot go from {from:?} to {to:?}")),

@@ -1,5 +1,6 @@
 //! The integration tests, as one binary.
 
+mod endpoint;
 mod tshark;
 
 mod wire;
