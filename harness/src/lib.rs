@@ -13,8 +13,11 @@ pub mod golden;
 
 pub mod notation;
 
+pub mod pcap;
 pub mod report;
 
 pub mod runner;
+
+pub mod simulate;
 
 pub mod target;

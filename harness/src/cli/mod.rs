@@ -3,6 +3,7 @@
 mod list;
 mod outputs;
 mod report;
+mod simulate;
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -24,6 +25,8 @@ enum Command {
     List(list::Args),
     /// Merge the shards of a run, or set several targets side by side
     Report(report::Args),
+    /// Simulate a fabric under congestion, and write plots, a CSV and a pcap
+    Simulate(simulate::Args),
 }
 
 /// How a command that did its job ends.
@@ -67,6 +70,7 @@ pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::List(args) => list::run(args),
         Command::Report(args) => report::run(args),
+        Command::Simulate(args) => simulate::run(args),
     };
     ExitCode::from(outcome.unwrap_or_else(|Error(message)| {
         // With standard error closed too, the status is all that can be said.
