@@ -152,7 +152,7 @@ impl Fabric {
         } else if let Ok(FrameView { route, .. }) = FrameView::parse(&frame) {
             let lane = (port, priority_of(&route));
             let Some(out) = self.topology.route(self.topology.owners[port], route.destination) else { return Ok(()) };
-            match self.buffers.enqueue(lane, out, frame) {
+            match self.buffers.enqueue(lane, out, frame, &mut self.counts) {
                 Admission::Kept => {}
                 Admission::Xoff => self.set_paused(lane, true),
                 Admission::Dropped => self.counts.drops += 1,

@@ -87,6 +87,8 @@ pub struct Switches {
     pub lossy_queue: Size,
     /// Whether it marks packets.
     pub ecn: bool,
+    /// It marks a packet as that joins the queue, so the mark waits behind all that caused it.
+    pub mark_on_entry: bool,
 }
 
 impl Default for Switches {
@@ -100,6 +102,7 @@ impl Default for Switches {
             lossless: vec![3],
             lossy_queue: Size(1_000_000),
             ecn: true,
+            mark_on_entry: false,
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The switches: a shared buffer, ECN marking on the way out, and PFC on the way in.
+//! The switches: a shared buffer, ECN marking and PFC.
 
 use std::collections::VecDeque;
 
@@ -63,7 +63,13 @@ impl Buffers {
     }
 
     /// Queues a frame that came in on `lane` for the port `out`.
-    pub fn enqueue(&mut self, (port, priority): Lane, out: usize, frame: Vec<u8>) -> Admission {
+    pub fn enqueue(
+        &mut self,
+        (port, priority): Lane,
+        out: usize,
+        mut frame: Vec<u8>,
+        counts: &mut Counts,
+    ) -> Admission {
         let (switch, len, class) = (self.ports[port].switch, frame.len() as u64, usize::from(priority));
         let admission = if self.used[switch] + len > self.settings.buffer.0 {
             Admission::Dropped
@@ -76,6 +82,9 @@ impl Buffers {
             Admission::Kept
         };
         if admission != Admission::Dropped {
+            if self.settings.mark_on_entry {
+                self.maybe_mark(self.ports[out].egress[class].bytes, &mut frame, counts);
+            }
             let queue = &mut self.ports[out].egress[class];
             queue.frames.push_back((frame, port));
             queue.bytes += len;
@@ -93,12 +102,19 @@ impl Buffers {
         let (switch, len) = (*switch, frame.len() as u64);
         queue.bytes -= len;
         self.used[switch] -= len;
-        if self.settings.ecn && self.random.f64() < self.marking.marking_probability(queue.bytes) {
-            counts.marks += u64::from(mark(&mut frame).is_some());
+        if !self.settings.mark_on_entry {
+            let behind = queue.bytes;
+            self.maybe_mark(behind, &mut frame, counts);
         }
         let xon = Size(self.xoff(switch).0.saturating_sub(self.hysteresis));
         let resume = self.ports[port].ingress[usize::from(priority)].release(len, xon);
         Some((frame, resume.then_some((port, priority))))
+    }
+
+    fn maybe_mark(&mut self, queue: u64, frame: &mut [u8], counts: &mut Counts) {
+        if self.settings.ecn && self.random.f64() < self.marking.marking_probability(queue) {
+            counts.marks += u64::from(mark(frame).is_some());
+        }
     }
 
     /// When the first of a port's waiting frames may go.
