@@ -9,7 +9,12 @@ pub mod cli;
 mod file;
 pub use file::FileError;
 
+pub mod control;
 pub mod golden;
+
+pub mod lab;
+
+pub mod link;
 
 pub mod notation;
 

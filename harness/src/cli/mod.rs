@@ -1,8 +1,10 @@
 //! The command line. Each command has a file, with its `Args` and a `run` function.
 
+mod lab;
 mod list;
 mod outputs;
 mod report;
+mod serve;
 mod simulate;
 
 use std::io::{self, Write};
@@ -27,6 +29,10 @@ enum Command {
     Report(report::Args),
     /// Simulate a fabric under congestion, and write plots, a CSV and a pcap
     Simulate(simulate::Args),
+    /// Prepare the Linux guests behind `--target lab`
+    Lab(lab::Args),
+    /// Be a target: the reference endpoint on an interface, or as a simulator
+    Serve(serve::Args),
 }
 
 /// How a command that did its job ends.
@@ -71,6 +77,8 @@ pub fn main() -> ExitCode {
         Command::List(args) => list::run(args),
         Command::Report(args) => report::run(args),
         Command::Simulate(args) => simulate::run(args),
+        Command::Lab(args) => lab::run(args),
+        Command::Serve(args) => serve::run(args),
     };
     ExitCode::from(outcome.unwrap_or_else(|Error(message)| {
         // With standard error closed too, the status is all that can be said.

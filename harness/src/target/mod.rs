@@ -21,6 +21,11 @@ pub trait Link {
     /// Sends a frame to the target.
     fn send(&mut self, frame: &[u8]) -> Result<(), TargetError>;
 
+    /// Sends frames in order, in fewer system calls if the link can.
+    fn send_all(&mut self, frames: &[&[u8]]) -> Result<(), TargetError> {
+        frames.iter().try_for_each(|frame| self.send(frame))
+    }
+
     /// The next frame from the target. With none waiting, waits for one until `deadline`.
     fn receive(&mut self, deadline: Nanos) -> Result<Option<TimedFrame>, TargetError>;
 

@@ -1,6 +1,7 @@
 //! From what `--target` says to a target.
 
 use super::{Target, TargetError};
+use crate::lab::{self, Kernel, Machine};
 
 /// Choices that shape the reference endpoint.
 #[derive(Clone, Debug, Default)]
@@ -17,6 +18,9 @@ pub fn open(name: &str, options: &OpenOptions) -> Result<Target, TargetError> {
         return Err(TargetError(
             "--fault seeds a fault in the reference endpoint, so it needs --target reference".into(),
         ));
+    }
+    if let Some(series) = name.strip_prefix("lab:").or((name == "lab").then_some(lab::SERIES[1])) {
+        return lab::open(name, Machine::new(Kernel::debian(series)?));
     }
     Err(TargetError(format!("there is no target `{name}`")))
 }

@@ -16,3 +16,5 @@ pub use work::{AsyncEvent, Buffer, Completion, CompletionKind, EventKind, Receiv
 
 /// The version of the control protocol.
 pub const VERSION: u32 = 1;
+/// The longest line that either side must accept, in bytes: a 16 MiB region in hex, and room to spare.
+pub const MAX_LINE: usize = 40 << 20;

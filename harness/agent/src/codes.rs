@@ -1,0 +1,118 @@
+//! Translates between the control protocol and the numbers of the verbs ABI.
+
+use enumset::EnumSet;
+use roce_spec::control::{Access, Completion, CompletionKind, QpState, Status, Verb, Work};
+use roce_spec::wire::{Mtu, Qpn, RKey};
+
+use crate::{Result, ffi};
+
+pub(crate) const LOCAL_WRITE: u32 = 1;
+pub(crate) const WINDOW_BIND: u32 = 1 << 4;
+
+fn access_bit(access: Access) -> u32 {
+    match access {
+        Access::Write => 1 << 1,
+        Access::Read => 1 << 2,
+        Access::Atomic => 1 << 3,
+        Access::Flush => 1 << 8,
+    }
+}
+
+pub(crate) fn access_flags(access: EnumSet<Access>) -> u32 {
+    access.iter().map(access_bit).sum()
+}
+
+pub(crate) fn access(flags: u32) -> EnumSet<Access> {
+    EnumSet::all().iter().filter(|&access| flags & access_bit(access) != 0).collect()
+}
+
+pub(crate) fn mtu(code: u32) -> Option<Mtu> {
+    Mtu::ALL.into_iter().find(|mtu| u32::from(mtu.code()) == code)
+}
+
+pub(crate) fn state_code(state: QpState) -> u32 {
+    match state {
+        QpState::Reset => 0,
+        QpState::Init => 1,
+        QpState::Rtr => 2,
+        QpState::Rts => 3,
+        QpState::Sqd => 4,
+        QpState::Error => 6,
+    }
+}
+
+pub(crate) fn state(code: u32) -> QpState {
+    let healthy = [QpState::Reset, QpState::Init, QpState::Rtr, QpState::Rts, QpState::Sqd];
+    healthy.into_iter().find(|&state| state_code(state) == code).unwrap_or(QpState::Error)
+}
+
+pub(crate) fn work(work: &Work, span: ffi::Span) -> Result<ffi::Work> {
+    let opcode = match (work.verb, work.immediate, work.invalidate) {
+        (Verb::Write, None, None) => 0,
+        (Verb::Write, Some(_), None) => 1,
+        (Verb::Send, None, None) => 2,
+        (Verb::Send, Some(_), None) => 3,
+        (Verb::Read, None, None) => 4,
+        (Verb::CmpSwap, None, None) => 5,
+        (Verb::FetchAdd, None, None) => 6,
+        (Verb::Send, None, Some(_)) => 9,
+        (verb, ..) => return Err(format!("verbs has no {verb:?} with that immediate data or key to invalidate")),
+    };
+    Ok(ffi::Work {
+        id: work.id,
+        remote_address: work.remote_address,
+        compare_add: if work.verb == Verb::FetchAdd { work.swap_or_add } else { work.compare },
+        swap: if work.verb == Verb::CmpSwap { work.swap_or_add } else { 0 },
+        span,
+        opcode,
+        flags: u32::from(work.fence) | u32::from(!work.unsignalled) << 1 | u32::from(work.solicited) << 2,
+        rkey: work.rkey.0,
+        immediate: work.immediate.unwrap_or_default(),
+        invalidate: work.invalidate.unwrap_or_default().0,
+    })
+}
+
+pub(crate) fn completion(qpn: Qpn, raw: &ffi::Completion) -> Completion {
+    const WITH_IMMEDIATE: u32 = 1 << 1;
+    const WITH_INVALIDATE: u32 = 1 << 3;
+    let status = match raw.status {
+        0 => Status::Success,
+        1 => Status::LocalLength,
+        2 => Status::LocalOperation,
+        4 => Status::LocalProtection,
+        5 => Status::Flushed,
+        7 => Status::BadResponse,
+        8 => Status::LocalAccess,
+        9 => Status::RemoteInvalid,
+        10 => Status::RemoteAccess,
+        11 => Status::RemoteOperation,
+        12 => Status::RetryExceeded,
+        13 => Status::RnrRetryExceeded,
+        19 => Status::Fatal,
+        _ => Status::Other,
+    };
+    let bare = Completion { qpn, id: raw.id, status, kind: None, len: 0, immediate: None, invalidated: None };
+    if status != Status::Success {
+        return bare;
+    }
+    let kind = match raw.opcode {
+        0 => Some(CompletionKind::Send),
+        1 => Some(CompletionKind::Write),
+        2 => Some(CompletionKind::Read),
+        3 => Some(CompletionKind::CmpSwap),
+        4 => Some(CompletionKind::FetchAdd),
+        128 => Some(CompletionKind::Recv),
+        129 => Some(CompletionKind::RecvWrite),
+        _ => None,
+    };
+    // Verbs leaves these fields undefined where nothing was received.
+    let received = matches!(kind, Some(CompletionKind::Recv | CompletionKind::RecvWrite));
+    let outbound = matches!(kind, Some(CompletionKind::Send | CompletionKind::Write));
+    Completion {
+        kind,
+        len: if outbound { 0 } else { raw.len },
+        immediate: (received && raw.flags & WITH_IMMEDIATE != 0).then_some(raw.immediate),
+        invalidated: (received && raw.flags & WITH_INVALIDATE != 0).then_some(RKey(raw.invalidated)),
+        ..bare
+    }
+}

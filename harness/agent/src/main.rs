@@ -1,0 +1,76 @@
+//! Lets rocedrill drive any libibverbs device. It opens no network port, and frees everything when its input ends.
+
+mod agent;
+mod codes;
+mod device;
+mod ffi;
+mod qp;
+mod region;
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser;
+use roce_spec::control::{MAX_LINE, Reply};
+
+use crate::agent::Agent;
+use crate::device::Device;
+
+/// An error is the message of a [`Reply::Error`].
+type Result<T> = std::result::Result<T, String>;
+
+/// Answers rocedrill's control requests, one JSON line each, on standard input and output.
+#[derive(Parser)]
+#[command(version)]
+struct Options {
+    /// The RDMA device, if there is more than one
+    #[arg(long, value_name = "NAME")]
+    device: Option<String>,
+    /// Its port
+    #[arg(long, default_value_t = 1)]
+    port: u8,
+    /// Talk on this device file, such as a virtio serial port
+    #[arg(long, value_name = "FILE")]
+    channel: Option<PathBuf>,
+}
+
+fn main() -> ExitCode {
+    match run(&Options::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(message) => {
+            eprintln!("rocedrill-agent: {message}");
+            ExitCode::from(2)
+        }
+    }
+}
+
+fn run(options: &Options) -> Result<()> {
+    let mut agent = Agent::new(Device::open(options.device.as_deref(), options.port)?);
+    match &options.channel {
+        None => converse(&mut agent, io::stdin().lock(), io::stdout().lock()).map_err(|error| error.to_string()),
+        Some(path) => (File::options().read(true).write(true).open(path))
+            .and_then(|file| converse(&mut agent, BufReader::with_capacity(1 << 16, &file), &file))
+            .map_err(|error| format!("{}: {error}", path.display())),
+    }
+}
+
+fn converse(agent: &mut Agent, mut input: impl BufRead, mut output: impl Write) -> io::Result<()> {
+    let mut line = Vec::new();
+    while input.by_ref().take(MAX_LINE as u64).read_until(b'\n', &mut line)? > 0 {
+        if line.len() == MAX_LINE {
+            return Err(io::Error::other(format!("a request is longer than {MAX_LINE} bytes")));
+        }
+        let request = serde_json::from_slice(&line).map_err(|error| format!("not a request: {error}"));
+        let reply =
+            request.and_then(|request| agent.handle(&request)).unwrap_or_else(|message| Reply::Error { message });
+        line.clear();
+        serde_json::to_writer(&mut line, &reply)?;
+        line.push(b'\n');
+        output.write_all(&line)?;
+        output.flush()?;
+        line.clear();
+    }
+    Ok(())
+}

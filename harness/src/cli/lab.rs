@@ -1,0 +1,49 @@
+//! `rocedrill lab`.
+
+use std::io;
+
+use roce_spec::control::Reply;
+
+use super::{Error, Exit, print};
+use crate::control;
+use crate::lab::{self, Kernel, Machine};
+use crate::target::Control;
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Install the lab's Debian packages, build the agent and fetch the kernels
+    Setup,
+    /// Boot a guest on a tap of your own, with its agent on standard input and output
+    Boot {
+        /// The tap
+        #[arg(long, value_name = "NAME")]
+        interface: String,
+        /// The kernel series
+        #[arg(long, default_value = lab::SERIES[1], value_parser = lab::SERIES)]
+        kernel: String,
+    },
+}
+
+pub(super) fn run(args: Args) -> Result<Exit, Error> {
+    match args.command {
+        // Set-up is worth finishing even if nobody reads its progress.
+        Command::Setup => lab::setup(|step| drop(print(&format!("{step}\n"))))?,
+        Command::Boot { interface, kernel } => {
+            let mut guest = lab::boot(Machine::new(Kernel::debian(&kernel)?), &interface)?;
+            control::connect()?.serve(|request| {
+                let mut reply = guest.request(request).map_err(io::Error::other)?;
+                if let Reply::Activity(activity) = &mut reply {
+                    activity.alarms.extend(guest.alarms());
+                }
+                Ok(reply)
+            })?;
+        }
+    }
+    Ok(Exit::Success)
+}

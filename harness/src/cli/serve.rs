@@ -1,0 +1,93 @@
+//! `rocedrill serve`: the reference endpoint as a target in another process.
+
+use std::io;
+use std::net::IpAddr;
+use std::os::unix::net::UnixDatagram;
+use std::sync::mpsc::{TryRecvError, channel};
+
+use roce_spec::control::{Reply, Request};
+use roce_spec::endpoint::{Config, Device, Policy, faults};
+use roce_spec::time::SECOND;
+use roce_spec::wire::Mac;
+
+use super::{Error, Exit};
+use crate::control::{self, Connection};
+use crate::link::{PacketLink, Station};
+use crate::target::Link;
+
+/// The most frames each way before the other way, and the control, get their turn.
+const BURST: usize = 64;
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// Carry frames on this interface, in real time
+    #[arg(long, value_name = "NAME", required_unless_present = "stepped", requires = "address")]
+    interface: Option<String>,
+    /// Carry frames and clock steps on the control channel, as a simulator does
+    #[arg(long, conflicts_with = "interface")]
+    stepped: bool,
+    /// An IP address to answer to, which the host must not have; repeat it for more
+    #[arg(long, value_name = "IP")]
+    address: Vec<IpAddr>,
+    /// The Ethernet address to answer to
+    #[arg(long, default_value = "02:72:6f:63:65:02")]
+    mac: Mac,
+    /// Picks the endpoint's legal style; 0 is the plain one
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+    /// Give it a seeded fault from `list faults`
+    #[arg(long, value_name = "NAME")]
+    fault: Option<String>,
+}
+
+pub(super) fn run(args: Args) -> Result<Exit, Error> {
+    let unknown = |name| Error(format!("there is no fault `{name}`; `rocedrill list faults` shows them"));
+    let fault = args.fault.map(|name| faults::find(&name).ok_or_else(|| unknown(name))).transpose()?;
+    let station = Station { mac: args.mac, addresses: args.address.clone() };
+    let config =
+        Config { mac: args.mac, addresses: args.address, policy: Policy::from_seed(args.seed), seed: args.seed };
+    let mut device = Device::new(config, fault);
+    match args.interface {
+        Some(interface) => in_real_time(device, PacketLink::open(&interface, station)?, control::connect()?)?,
+        None => control::connect()?.serve(|request| Ok(device.request(request)))?,
+    }
+    Ok(Exit::Success)
+}
+
+/// Runs until the control closes. Another thread reads it, and rings a bell that this one waits on beside the wire.
+fn in_real_time(mut device: Device, mut link: PacketLink, connection: Connection) -> Result<(), Error> {
+    let ((ask, requests), (answer, replies)) = (channel::<Request>(), channel::<Reply>());
+    let (ringer, bell) = UnixDatagram::pair()?;
+    bell.set_nonblocking(true)?;
+    let reader = std::thread::spawn(move || {
+        let outcome = connection.serve(|request| {
+            ask.send(request.clone()).map_err(io::Error::other)?;
+            ringer.send(&[0])?;
+            replies.recv().map_err(io::Error::other)
+        });
+        drop(ask);
+        ringer.send(&[0]).and(outcome)
+    });
+    loop {
+        while bell.recv(&mut [0]).is_ok() {}
+        let request = requests.try_recv();
+        // Frames that came before a request take effect before it.
+        for _ in 0..if request.is_ok() { BURST * BURST } else { BURST } {
+            let Some(frame) = link.receive(0)? else { break };
+            device.handle_frame(link.now(), &frame.bytes);
+        }
+        let now = link.now();
+        let leaving: Vec<_> = std::iter::from_fn(|| device.poll_frame(now)).take(BURST).collect();
+        link.send_all(&leaving.iter().map(Vec::as_slice).collect::<Vec<_>>())?;
+        match request {
+            Ok(request) => answer.send(device.handle_request(link.now(), &request))?,
+            Err(TryRecvError::Empty) if leaving.is_empty() => {
+                link.wait(device.next_deadline().unwrap_or(now + SECOND), &bell);
+            }
+            Err(TryRecvError::Empty) => {}
+            Err(TryRecvError::Disconnected) => {
+                return Ok(reader.join().map_err(|_| Error("the control's thread failed".into()))??);
+            }
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! Finds the agent, or builds it from the sources that this binary carries.
+
+use std::fs;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use include_dir::{Dir, DirEntry, include_dir};
+
+use super::{SETUP, at, cache};
+use crate::control::run;
+use crate::target::TargetError;
+
+const NAME: &str = "rocedrill-agent";
+static AGENT: Dir = include_dir!("$CARGO_MANIFEST_DIR/agent");
+static SPEC: Dir = include_dir!("$CARGO_MANIFEST_DIR/../spec");
+const WORKSPACE: &str = include_str!("../../../Cargo.toml");
+const LOCK: &str = include_str!("../../../Cargo.lock");
+
+/// `$ROCEDRILL_AGENT`, the agent beside this binary, or the one that `lab setup` built for it, in that order.
+pub(super) fn find() -> Result<PathBuf, TargetError> {
+    if let Some(path) = std::env::var_os("ROCEDRILL_AGENT").map(PathBuf::from) {
+        let missing = TargetError(format!("ROCEDRILL_AGENT names {}, which is not a file", path.display()));
+        return path.is_file().then_some(path).ok_or(missing);
+    }
+    let beside = std::env::current_exe().ok().map(|binary| binary.with_file_name(NAME)).filter(|path| path.is_file());
+    let path = beside.map_or_else(|| entry().map(|entry| entry.join(NAME)), Ok)?;
+    path.is_file()
+        .then_some(path)
+        .ok_or_else(|| TargetError(format!("the lab has no agent for this rocedrill; {SETUP}")))
+}
+
+pub(super) fn build() -> Result<(), TargetError> {
+    let workspace = cache::folder()?.join("agent-build");
+    cache::provide(&entry()?, |draft| {
+        let mut manifest: toml::Table =
+            WORKSPACE.parse().map_err(|error| TargetError(format!("Cargo.toml: {error}")))?;
+        for list in ["members", "default-members"] {
+            manifest["workspace"][list] = vec!["spec", "agent"].into();
+        }
+        // Ours optimise the build tools as well, which a single build never repays.
+        manifest.remove("profile");
+        write(&workspace.join("Cargo.toml"), manifest.to_string().as_bytes())?;
+        write(&workspace.join("Cargo.lock"), LOCK.as_bytes())?;
+        for (folder, sources) in [("spec", &SPEC), ("agent", &AGENT)] {
+            let _ = fs::remove_dir_all(workspace.join(folder));
+            files(sources)
+                .into_iter()
+                .try_for_each(|(path, bytes)| write(&workspace.join(folder).join(path), bytes))?;
+        }
+        let mut cargo = Command::new("cargo");
+        cargo.args(["build", "--quiet", "--release", "--package", NAME, "--target-dir", "target"]);
+        run(cargo.env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "1").current_dir(&workspace)).map_err(|error| {
+            TargetError(format!("{error}\nput cargo on the path, or name a built agent in ROCEDRILL_AGENT"))
+        })?;
+        let built = workspace.join("target/release").join(NAME);
+        fs::copy(&built, draft.join(NAME)).map(drop).map_err(at(&built))
+    })
+}
+
+/// Named after the sources that shape the agent, so that a newer harness never runs a stale one.
+fn entry() -> Result<PathBuf, TargetError> {
+    let mut hasher = DefaultHasher::new();
+    (files(&AGENT), SPEC.get_dir("src/control").map(files)).hash(&mut hasher);
+    Ok(cache::folder()?.join(format!("agent-{:016x}", hasher.finish())))
+}
+
+fn files(folder: &'static Dir) -> Vec<(&'static Path, &'static [u8])> {
+    let inside = |entry: &'static DirEntry| match entry {
+        DirEntry::Dir(folder) => files(folder),
+        DirEntry::File(file) => vec![(file.path(), file.contents())],
+    };
+    folder.entries().iter().flat_map(inside).collect()
+}
+
+fn write(path: &Path, bytes: &[u8]) -> Result<(), TargetError> {
+    path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(path, bytes)).map_err(at(path))
+}

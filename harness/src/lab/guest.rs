@@ -1,0 +1,152 @@
+//! The QEMU process, as a control: the agent inside answers on QEMU's standard input and output.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
+
+use roce_spec::control::{Reply, Request, VERSION};
+
+use super::console::{Console, anonymous_file};
+use super::initramfs::{self, locate};
+use super::{GUEST_MAC, Kernel, Namespace, at};
+use crate::control::{Channel, CommandControl, Deadlines};
+use crate::target::{Control, TargetError};
+
+/// How QEMU runs the guest's instructions.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Accelerator {
+    /// Software emulation, which works anywhere.
+    #[default]
+    Tcg,
+    /// Hardware virtualisation, through `/dev/kvm`.
+    Kvm,
+}
+
+/// What to boot, and on what.
+#[derive(Clone, Debug)]
+pub struct Machine {
+    /// The kernel.
+    pub kernel: Kernel,
+    /// More words for its command line.
+    pub append: String,
+    /// How it runs.
+    pub accelerator: Accelerator,
+    /// How many CPUs it has. With one, the guest's own work stays in order.
+    pub cpus: u16,
+    /// Its memory, in MiB.
+    pub memory: u32,
+    /// Host programs to copy into the guest, by name or path.
+    pub programs: Vec<String>,
+    /// A shell script that runs in the background once `rxe0` is up.
+    pub startup: String,
+    /// How long the boot and each reply may take.
+    pub deadlines: Deadlines,
+}
+
+impl Machine {
+    /// An emulated machine with one CPU.
+    pub fn new(kernel: Kernel) -> Self {
+        Self {
+            kernel,
+            append: String::new(),
+            accelerator: Accelerator::Tcg,
+            cpus: 1,
+            memory: 512,
+            programs: Vec::new(),
+            startup: String::new(),
+            deadlines: Deadlines { start: Duration::from_secs(180), reply: Duration::from_secs(30) },
+        }
+    }
+}
+
+/// A running guest. Dropping it ends QEMU.
+pub struct Guest {
+    agent: CommandControl,
+    launcher: Launcher,
+}
+
+struct Launcher {
+    machine: Machine,
+    tap: String,
+    initramfs: (PathBuf, File),
+    console: Console,
+    namespace: Namespace,
+}
+
+impl Guest {
+    pub(super) fn start(
+        machine: Machine,
+        namespace: Namespace,
+        tap: &str,
+        static_neighbours: bool,
+    ) -> Result<Self, TargetError> {
+        let (path, mut file) = anonymous_file()?;
+        file.write_all(&initramfs::build(&machine, static_neighbours)?).map_err(at(&std::env::temp_dir()))?;
+        let mut launcher =
+            Launcher { machine, tap: tap.into(), initramfs: (path, file), console: Console::new()?, namespace };
+        Ok(Self { agent: launcher.boot()?, launcher })
+    }
+}
+
+impl Launcher {
+    fn boot(&mut self) -> Result<CommandControl, TargetError> {
+        let (command, deadlines) = (self.command()?, self.machine.deadlines);
+        let mut agent =
+            self.namespace.run(move || CommandControl::spawn("the guest", command, Channel::Stdio, deadlines))?;
+        let greeting = agent.request(&Request::Hello { version: VERSION });
+        // No case caused what the kernel says while it boots.
+        self.console.alarms();
+        let image = self.machine.kernel.image.display();
+        greeting.map_err(|error| TargetError(format!("{image} did not boot: {error}{}", self.console.tail())))?;
+        Ok(agent)
+    }
+
+    fn command(&self) -> Result<Command, TargetError> {
+        let (machine, console) = (&self.machine, &self.console.path);
+        let mut command = Command::new(locate("setpriv")?);
+        command.args(["--pdeathsig", "KILL"]).arg(locate("qemu-system-x86_64")?);
+        command.args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"]);
+        command.args(match machine.accelerator {
+            Accelerator::Tcg => ["-accel", "tcg", "-cpu", "qemu64"],
+            Accelerator::Kvm => ["-accel", "kvm", "-cpu", "host"],
+        });
+        command.args(["-smp", &machine.cpus.to_string(), "-m", &machine.memory.to_string()]);
+        command.arg("-kernel").arg(&machine.kernel.image).arg("-initrd").arg(&self.initramfs.0);
+        // On a busy host the timer check at boot fails for no fault of the guest's.
+        let append = "console=ttyS0 loglevel=5 panic=-1 mitigations=off no_timer_check cryptomgr.notests";
+        command.args(["-append", &format!("{append} {}", machine.append)]);
+        let escaped = console.to_string_lossy().replace(',', ",,");
+        command.args(["-chardev", &format!("file,id=console,append=on,path={escaped}"), "-serial", "chardev:console"]);
+        command.args(["-chardev", "stdio,id=agent,signal=off", "-device", "virtio-serial-pci,max_ports=2"]);
+        command.args(["-device", "virtserialport,chardev=agent,nr=1"]);
+        command.args(["-netdev", &format!("tap,id=net,ifname={},script=no,downscript=no,vnet_hdr=off", self.tap)]);
+        command.args(["-device", &format!("virtio-net-pci,netdev=net,mac={GUEST_MAC},romfile=,rx_queue_size=1024")]);
+        command.stderr(File::options().append(true).open(console).map_err(at(console))?);
+        Ok(command)
+    }
+}
+
+impl Control for Guest {
+    fn request(&mut self, request: &Request) -> Result<Reply, TargetError> {
+        self.agent.request(request)
+    }
+
+    fn alarms(&mut self) -> Vec<String> {
+        self.launcher.console.alarms()
+    }
+
+    fn revive(&mut self) -> Result<(), TargetError> {
+        self.agent.kill();
+        self.agent = self.launcher.boot()?;
+        Ok(())
+    }
+}
+
+impl Drop for Guest {
+    fn drop(&mut self) {
+        self.agent.kill();
+    }
+}

@@ -1,0 +1,164 @@
+//! A guest kernel: Debian's from the cache, or a developer's own build.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::{SETUP, at, cache};
+use crate::control::run;
+use crate::target::TargetError;
+
+/// The series of the kernels that `lab setup` fetches. The last is the default.
+pub const SERIES: [&str; 2] = ["6.1", "6.12"];
+
+/// Those that a kernel has as modules are loaded. rxe needs `crc32_generic` without depending on it.
+const MODULES: [&str; 9] = [
+    "virtio_pci",
+    "virtio_net",
+    "virtio_console",
+    "ipv6",
+    "8021q",
+    "crc32_generic",
+    "ib_uverbs",
+    "rdma_ucm",
+    "rdma_rxe",
+];
+
+/// A bootable image, and the modules that the lab needs of it.
+#[derive(Clone, Debug)]
+pub struct Kernel {
+    pub(super) image: PathBuf,
+    /// Uncompressed, under file names that sort into the order of loading.
+    pub(super) modules: Vec<(String, Vec<u8>)>,
+}
+
+impl Kernel {
+    /// One of [`SERIES`], as `lab setup` left it.
+    pub fn debian(series: &str) -> Result<Self, TargetError> {
+        if !SERIES.contains(&series) {
+            let known = SERIES.join(" and ");
+            return Err(TargetError(format!(
+                "the lab has kernels {known}, not `{series}`; a target file can name your own"
+            )));
+        }
+        let entry = entry(series)?;
+        let listing = fs::read_dir(entry.join("modules"));
+        let listing =
+            listing.map_err(|_| TargetError(format!("kernel {series} is not at {}; {SETUP}", entry.display())))?;
+        let load = |file: fs::DirEntry| {
+            Ok((file.file_name().to_string_lossy().into_owned(), fs::read(file.path()).map_err(at(&file.path()))?))
+        };
+        Ok(Self { image: entry.join("vmlinuz"), modules: listing.flatten().map(load).collect::<Result<_, _>>()? })
+    }
+
+    /// An image with everything built in, or with its modules installed in a folder `…/lib/modules/VERSION`.
+    pub fn custom(image: &Path, modules: Option<&Path>) -> Result<Self, TargetError> {
+        fs::File::open(image).map_err(at(image))?;
+        Ok(Self { image: image.into(), modules: modules.map_or(Ok(Vec::new()), needed_modules)? })
+    }
+}
+
+fn entry(series: &str) -> Result<PathBuf, TargetError> {
+    Ok(cache::folder()?.join(format!("kernel-{series}")))
+}
+
+/// Downloads Debian's kernel of a series into the cache, if it is not there. It is unpacked, never installed.
+pub(super) fn fetch(series: &str) -> Result<(), TargetError> {
+    cache::provide(&entry(series)?, |draft| {
+        let scratch = draft.join("package");
+        fs::create_dir(&scratch).map_err(at(&scratch))?;
+        let package = newest_package(series)?;
+        run(Command::new("apt-get").args(["download", &package]).current_dir(&scratch))?;
+        run(Command::new("dpkg-deb").arg("--extract").arg(only_entry(&scratch)?).arg(&scratch))?;
+        let version = package.trim_start_matches("linux-image-");
+        let image = scratch.join(format!("boot/vmlinuz-{version}"));
+        fs::copy(&image, draft.join("vmlinuz")).map_err(at(&image))?;
+        let base = if scratch.join("usr/lib/modules").exists() { scratch.join("usr") } else { scratch.clone() };
+        let tree = base.join("lib/modules").join(version);
+        // Indexing thousands of compressed drivers would take minutes.
+        keep_only(&tree.join("kernel"), &["arch", "crypto", "drivers", "fs", "lib", "net"])?;
+        keep_only(&tree.join("kernel/drivers"), &["char", "infiniband", "net", "virtio"])?;
+        keep_only(&tree.join("kernel/drivers/infiniband"), &["core", "sw"])?;
+        keep_only(&tree.join("kernel/drivers/net"), &[])?;
+        keep_only(&tree.join("kernel/fs"), &["configfs"])?;
+        keep_only(&tree.join("kernel/net"), &["802", "8021q", "core", "ipv4", "ipv6", "llc"])?;
+        run(Command::new("depmod").arg("-b").arg(&base).arg(version))?;
+        let modules = draft.join("modules");
+        fs::create_dir(&modules).map_err(at(&modules))?;
+        for (name, bytes) in needed_modules(&tree)? {
+            fs::write(modules.join(name), bytes).map_err(at(&modules))?;
+        }
+        fs::remove_dir_all(&scratch).map_err(at(&scratch))
+    })
+}
+
+/// Removes the other subfolders of `folder`.
+fn keep_only(folder: &Path, kept: &[&str]) -> Result<(), TargetError> {
+    let paths = fs::read_dir(folder).map_err(at(folder))?.flatten().map(|entry| entry.path());
+    let mut unwanted = paths.filter(|path| path.is_dir() && !kept.iter().any(|name| path.ends_with(name)));
+    unwanted.try_for_each(fs::remove_dir_all).map_err(at(folder))
+}
+
+/// Exact package names move with every update, so follow the metapackage that leads into the series.
+fn newest_package(series: &str) -> Result<String, TargetError> {
+    let prefix = format!("linux-image-{series}.");
+    let resolve = |meta: &String| {
+        let listing = run(Command::new("apt-cache").args(["depends", meta])).ok()?;
+        listing.split_whitespace().find(|word| word.starts_with(&prefix)).map(String::from)
+    };
+    [format!("linux-image-{series}-amd64"), "linux-image-amd64".into()].iter().find_map(resolve).ok_or_else(|| {
+        TargetError(format!(
+            "apt offers no {series} kernel; on Debian 12 run `apt-get update`, or name your own in a target file"
+        ))
+    })
+}
+
+fn only_entry(folder: &Path) -> Result<PathBuf, TargetError> {
+    match &fs::read_dir(folder).map_err(at(folder))?.flatten().collect::<Vec<_>>()[..] {
+        [only] => Ok(only.path()),
+        entries => Err(TargetError(format!("{} should hold one entry, not {}", folder.display(), entries.len()))),
+    }
+}
+
+/// `folder` is `ROOT/lib/modules/VERSION`, or a `ROOT` with one version, as `make modules_install` leaves it.
+fn needed_modules(folder: &Path) -> Result<Vec<(String, Vec<u8>)>, TargetError> {
+    let nested = folder.join("lib/modules");
+    let folder =
+        if nested.is_dir() { only_entry(&nested)? } else { std::path::absolute(folder).map_err(at(folder))? };
+    let indexed = folder.join("modules.dep").is_file() && folder.parent().is_some_and(|up| up.ends_with("lib/modules"));
+    let Some((root, version)) = folder.ancestors().nth(3).zip(folder.file_name()).filter(|_| indexed) else {
+        let cure = "make one with `make modules_install INSTALL_MOD_PATH=DIR`";
+        return Err(TargetError(format!("{} is no lib/modules/VERSION with a modules.dep; {cure}", folder.display())));
+    };
+    let mut paths: Vec<PathBuf> = Vec::new();
+    for module in MODULES {
+        let mut modprobe = Command::new("modprobe");
+        modprobe.args(["--config", "/dev/null", "--show-depends", module, "-d"]).arg(root).arg("-S").arg(version);
+        // One that is absent may be built in or needless. The guest says what it lacks.
+        let plan = run(&mut modprobe).unwrap_or_default();
+        for path in plan.lines().filter_map(|line| line.strip_prefix("insmod ")).map(|path| PathBuf::from(path.trim()))
+        {
+            if !paths.contains(&path) {
+                paths.push(path);
+            }
+        }
+    }
+    let load = |(index, path): (usize, &PathBuf)| {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        Ok((format!("{index:02}-{}.ko", name.split('.').next().unwrap_or_default()), uncompressed(path)?))
+    };
+    paths.iter().enumerate().map(load).collect()
+}
+
+fn uncompressed(module: &Path) -> Result<Vec<u8>, TargetError> {
+    let tool = match module.extension().and_then(|extension| extension.to_str()) {
+        Some("xz") => "xz",
+        Some("zst") => "zstd",
+        Some("gz") => "gzip",
+        _ => return fs::read(module).map_err(at(module)),
+    };
+    let output = Command::new(tool).arg("-dc").arg(module).output().ok().filter(|output| output.status.success());
+    output
+        .map(|output| output.stdout)
+        .ok_or_else(|| TargetError(format!("{tool} cannot unpack {}; is it installed?", module.display())))
+}

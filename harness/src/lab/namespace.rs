@@ -1,0 +1,47 @@
+//! A thread that lives in a network namespace. The sockets and processes that it makes belong there.
+
+use std::io;
+use std::sync::mpsc::{Sender, channel};
+
+use crate::target::TargetError;
+
+type Job = Box<dyn FnOnce() + Send>;
+
+/// The thread lasts until this is dropped, which matters: QEMU is killed when the thread that started it ends.
+pub(super) struct Namespace {
+    jobs: Sender<Job>,
+}
+
+impl Namespace {
+    /// The namespace of the caller.
+    pub(super) fn current() -> Result<Self, TargetError> {
+        let (jobs, queue) = channel::<Job>();
+        let thread = std::thread::Builder::new().name("lab".into()).spawn(|| queue.into_iter().for_each(|job| job()));
+        thread.map_err(|error| TargetError(format!("cannot start a thread: {error}")))?;
+        Ok(Self { jobs })
+    }
+
+    /// A new namespace, which vanishes with its last user.
+    pub(super) fn private() -> Result<Self, TargetError> {
+        let this = Self::current()?;
+        // SAFETY: the call takes no pointers, and moves only the calling thread.
+        this.run(|| match unsafe { libc::unshare(libc::CLONE_NEWNET) } {
+            0 => Ok(()),
+            _ => Err(TargetError(format!(
+                "cannot make a network namespace: {}; run the lab under `sudo` or `unshare --map-root-user`",
+                io::Error::last_os_error()
+            ))),
+        })?;
+        Ok(this)
+    }
+
+    pub(super) fn run<T: Send + 'static>(
+        &self,
+        job: impl FnOnce() -> Result<T, TargetError> + Send + 'static,
+    ) -> Result<T, TargetError> {
+        let (done, result) = channel();
+        // If the thread has gone, the job is dropped and the wait below ends.
+        let _ = self.jobs.send(Box::new(move || drop(done.send(job()))));
+        result.recv().map_err(|_| TargetError("the lab's thread has stopped".into()))?
+    }
+}

@@ -1,0 +1,188 @@
+//! A link over a Linux network interface, in real time.
+//!
+//! Frames are read straight from an `AF_PACKET` socket by whoever waits for them, so that "nothing came by the
+//! deadline" is the kernel's word. A background task answers ARP and neighbour discovery on a second socket.
+
+mod neighbour;
+mod socket;
+mod statistics;
+
+use std::io;
+use std::net::IpAddr;
+use std::os::fd::AsRawFd;
+use std::time::{Duration, Instant, SystemTime};
+
+use roce_spec::control::TimedFrame;
+use roce_spec::time::{MILLISECOND, Nanos};
+use roce_spec::wire::{FrameView, Mac, Route};
+
+use crate::target::{Link, TargetError};
+use neighbour::Responder;
+use socket::PacketSocket;
+use statistics::Statistics;
+
+/// The harness's Ethernet address, unless a target file gives another. It is locally administered.
+pub const HARNESS_MAC: Mac = Mac([0x02, b'r', b'o', b'c', b'e', 0x01]);
+
+/// The addresses that one end of a link answers to. The host's own stack must not have the IP addresses.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Station {
+    /// Its Ethernet address.
+    pub mac: Mac,
+    /// Its IP addresses, on any VLAN.
+    pub addresses: Vec<IpAddr>,
+}
+
+impl Station {
+    /// The end that sends on all of `routes`.
+    pub fn sending(mac: Mac, routes: &[Route]) -> Self {
+        Self { mac, addresses: routes.iter().map(|route| route.source).collect() }
+    }
+
+    /// Whether a frame concerns this station. RoCE sent to its IP address does, even with the wrong MAC address.
+    fn wants(&self, frame: &[u8]) -> bool {
+        const LINK_LOCAL_GROUP: [u8; 5] = [0x01, 0x80, 0xC2, 0, 0];
+        let addressed = frame.starts_with(&self.mac.0) || frame.starts_with(&LINK_LOCAL_GROUP);
+        match FrameView::parse(frame) {
+            Ok(view) if view.is_roce() => addressed || self.addresses.contains(&view.route.destination),
+            _ => addressed && !neighbour::is_discovery(frame),
+        }
+    }
+}
+
+/// A [`Link`] on a network interface.
+pub struct PacketLink {
+    interface: String,
+    station: Station,
+    socket: PacketSocket,
+    statistics: Statistics,
+    start: Instant,
+    /// Frames that the socket lost or the kernel refused to send.
+    lost: u64,
+    _responder: Responder,
+}
+
+impl PacketLink {
+    /// Opens an interface of the calling thread's network namespace, and answers there as `station`.
+    pub fn open(interface: &str, station: Station) -> Result<Self, TargetError> {
+        let explain = |error: io::Error| explain(interface, &error);
+        let socket = PacketSocket::open(interface, None).map_err(explain)?;
+        let statistics = Statistics::open(socket.index()).map_err(explain)?;
+        let responder = Responder::start(interface, station.clone()).map_err(explain)?;
+        let (interface, start) = (interface.into(), Instant::now());
+        Ok(Self { interface, station, socket, statistics, start, lost: 0, _responder: responder })
+    }
+
+    /// The interface's own Ethernet address.
+    pub fn interface_mac(&self) -> Mac {
+        self.socket.mac()
+    }
+
+    /// Asks on `route`, by ARP or neighbour discovery, for the Ethernet address of `neighbour`.
+    pub fn resolve(&mut self, route: &Route, neighbour: IpAddr) -> Result<Option<Mac>, TargetError> {
+        let Some(question) = neighbour::question(route, neighbour) else { return Ok(None) };
+        for _ in 0..4 {
+            self.send(&question)?;
+            let deadline = self.now() + 500 * MILLISECOND;
+            let answer = |frame: &[u8]| neighbour::answer_in(frame, neighbour);
+            if let Some(frame) = self.next(deadline, |_, frame| answer(frame).is_some())? {
+                return Ok(answer(&frame.bytes));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Sleeps until any frame waits, `other` is readable or `deadline` comes.
+    pub(crate) fn wait(&mut self, deadline: Nanos, other: &impl AsRawFd) {
+        let limit = Duration::from_nanos(deadline.saturating_sub(self.now()));
+        self.socket.wait(limit, Some(other.as_raw_fd()));
+    }
+
+    fn next(
+        &mut self,
+        deadline: Nanos,
+        wanted: impl Fn(&Station, &[u8]) -> bool,
+    ) -> Result<Option<TimedFrame>, TargetError> {
+        let entered = self.now();
+        loop {
+            let now = self.now();
+            match self.socket.receive() {
+                Ok((bytes, stamp)) => {
+                    // The kernel stamps with the wall clock, which can jump; a frame's age carries over to ours.
+                    let age = stamp.and_then(|stamp| SystemTime::now().duration_since(stamp).ok()).unwrap_or_default();
+                    let at = self.now().saturating_sub(age.as_nanos() as Nanos);
+                    if wanted(&self.station, &bytes) {
+                        return Ok(Some(TimedFrame { at, bytes }));
+                    }
+                    // Other hosts' traffic must not keep us here for ever.
+                    if at > deadline.max(entered) {
+                        return Ok(None);
+                    }
+                }
+                Err(error) if error.kind() != io::ErrorKind::WouldBlock => {
+                    return Err(explain(&self.interface, &error));
+                }
+                Err(_) if now >= deadline => return Ok(None),
+                Err(_) => self.socket.wait(Duration::from_nanos(deadline - now), None),
+            }
+        }
+    }
+
+    fn transmit(&mut self, mut frames: &[&[u8]]) -> Result<(), TargetError> {
+        while let Some(first) = frames.first() {
+            let done = match self.socket.send(frames) {
+                Ok(count) => count,
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => 0,
+                Err(error) if error.raw_os_error() == Some(libc::EMSGSIZE) => {
+                    let (name, len) = (&self.interface, first.len());
+                    return Err(TargetError(format!(
+                        "a frame of {len} bytes exceeds the MTU of {name}; raise it with `ip link set {name} mtu 9000`"
+                    )));
+                }
+                // A full queue, or less than an Ethernet header.
+                Err(error) if matches!(error.raw_os_error(), Some(libc::ENOBUFS | libc::EAGAIN | libc::EINVAL)) => {
+                    self.lost += 1;
+                    1
+                }
+                Err(error) => return Err(explain(&self.interface, &error)),
+            };
+            frames = &frames[done..];
+        }
+        Ok(())
+    }
+}
+
+impl Link for PacketLink {
+    fn now(&mut self) -> Nanos {
+        self.start.elapsed().as_nanos() as Nanos
+    }
+
+    fn send(&mut self, frame: &[u8]) -> Result<(), TargetError> {
+        self.transmit(&[frame])
+    }
+
+    fn send_all(&mut self, frames: &[&[u8]]) -> Result<(), TargetError> {
+        self.transmit(frames)
+    }
+
+    fn receive(&mut self, deadline: Nanos) -> Result<Option<TimedFrame>, TargetError> {
+        self.next(deadline, Station::wants)
+    }
+
+    fn drops(&mut self) -> u64 {
+        self.lost += self.socket.take_drops();
+        self.lost + self.statistics.drops()
+    }
+}
+
+fn explain(interface: &str, error: &io::Error) -> TargetError {
+    TargetError(match error.raw_os_error() {
+        Some(libc::EPERM | libc::EACCES) => {
+            "raw sockets need privilege: use sudo, or `sudo setcap cap_net_raw,cap_net_admin+ep $(which rocedrill)`"
+                .into()
+        }
+        Some(libc::ENODEV | libc::ENXIO) => format!("there is no interface `{interface}`; `ip -br link` lists them"),
+        Some(libc::ENETDOWN) => format!("{interface} is down; bring it up with `ip link set {interface} up`"),
+        _ => format!("{interface}: {error}"),
+    })
+}
