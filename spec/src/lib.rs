@@ -9,6 +9,8 @@ pub mod endpoint;
 
 pub mod fabric;
 
+pub mod oracle;
+
 pub mod rules;
 
 pub mod time;

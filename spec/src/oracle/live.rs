@@ -1,0 +1,292 @@
+//! The oracle for a live target: it hands each frame and control exchange to the QP that it concerns.
+
+use super::live_qp::LiveQp;
+use super::memory::{Memory, Span};
+use super::qp::{QpJudge, Surroundings};
+use super::scene::{Configured, Terms};
+use super::{Finding, Observed, Permitted, Report, Vantage, admission, judge_frame};
+use crate::control::{Activity, Capabilities, Path, QpSettings, QpState, Reply, Request};
+use crate::rules::{Level, Rule, frame, inbound, target};
+use crate::time::Nanos;
+use crate::wire::{Defect, FrameView, Opcode, Psn, Qpn};
+
+/// The management QP, whose datagrams belong to no connection.
+const GSI_QP: Qpn = Qpn::new(1);
+
+/// What the oracle is told before the first event.
+#[derive(Clone, Debug, Default)]
+pub struct Setup {
+    /// What the target declares.
+    pub capabilities: Capabilities,
+    /// The error allowed on a measured interval.
+    pub tolerance: Nanos,
+    /// A router stands between, and rewrites hop limits and traffic classes.
+    pub routed: bool,
+}
+
+/// Something that happened.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Event<'a> {
+    /// An Ethernet frame went to the target.
+    ToTarget(&'a [u8]),
+    /// An Ethernet frame came from the target.
+    FromTarget(&'a [u8]),
+    /// A control exchange, timed by its request. The frames that arrived before a poll's reply come first.
+    Control {
+        /// What was asked.
+        request: &'a Request,
+        /// What was answered.
+        reply: &'a Reply,
+    },
+    /// The target showed damage, such as a kernel warning.
+    Alarm(&'a str),
+    /// The target's quiet time passed with no stimulus.
+    Quiet,
+    /// The target has had time for everything. What it still owes is judged, with the latest poll and readings.
+    Settled,
+}
+
+/// Judges a live target.
+#[derive(Clone, Debug)]
+pub struct Oracle {
+    setup: Setup,
+    now: Nanos,
+    report: Report,
+    memory: Memory,
+    /// The protection domain of each QP that exists.
+    domains: Vec<(Qpn, u8)>,
+    qps: Vec<(Qpn, LiveQp)>,
+    /// The rule by which the latest frame that reached no QP had to be dropped.
+    stray: Option<&'static Rule>,
+}
+
+impl Oracle {
+    /// An oracle for a target with no QPs or regions yet.
+    pub fn new(setup: Setup) -> Self {
+        Self {
+            setup,
+            now: 0,
+            report: Report::live(),
+            memory: Memory::default(),
+            domains: Vec::new(),
+            qps: Vec::new(),
+            stray: None,
+        }
+    }
+
+    /// Takes the next event.
+    pub fn observe(&mut self, at: Nanos, event: Event<'_>) {
+        self.now = self.now.max(at);
+        match event {
+            Event::ToTarget(bytes) => self.frame_to_target(at, bytes),
+            Event::FromTarget(bytes) => self.frame_from_target(at, bytes),
+            Event::Control { request, reply } => self.exchange(at, request, reply),
+            Event::Alarm(text) => self.report.add(Finding::new(&target::HEALTH, "no sign of damage", text).certain()),
+            Event::Quiet => {
+                self.each_qp(at, |qp, around| qp.judge.as_requester(around, |requester, scene| requester.quiet(scene)))
+            }
+            Event::Settled => self.settle(at),
+        }
+    }
+
+    /// The findings so far: the first for each rule.
+    pub fn findings(&self) -> &[Finding] {
+        &self.report.findings
+    }
+
+    /// The rules that have been put to the test.
+    pub fn exercised(&self) -> impl Iterator<Item = &'static Rule> {
+        self.report.exercised.iter().flatten().copied()
+    }
+
+    /// The legal turn, if any, that the target or its stimulus took and that a script would not foresee.
+    pub fn diverted(&self) -> Option<&str> {
+        self.report.diverted
+    }
+
+    /// When the frames that the target owes fall due, if it owes any.
+    pub fn owes(&self) -> Option<Nanos> {
+        self.qps.iter().filter_map(|(_, qp)| qp.owes(self.now)).max()
+    }
+
+    /// Whether [`Event::Settled`] would bring a new warning or failure at this time.
+    pub fn would_object(&self, now: Nanos) -> bool {
+        let mut trial = self.clone();
+        trial.settle(now);
+        trial.findings()[self.findings().len()..].iter().any(|finding| finding.level > Level::Note)
+    }
+
+    /// The PSN at which an empty WRITE or SEND Only is a valid new request that the QP must answer now.
+    pub fn probe(&self, qpn: Qpn) -> Option<Psn> {
+        let qp = self.qp(qpn).filter(|qp| qp.is_running() && matches!(qp.commanded, QpState::Rtr | QpState::Rts))?;
+        qp.judge.responder.probe(self.now).filter(|_| !qp.judge.requester.may_have_failed(&qp.judge.terms))
+    }
+
+    /// Whether the QP is still judged and has not been made to fail.
+    pub fn is_running(&self, qpn: Qpn) -> bool {
+        self.qp(qpn).is_some_and(LiveQp::is_running)
+    }
+
+    /// What the QP's responder may send in answer to the requests that it has not yet answered.
+    pub fn permitted(&self, qpn: Qpn) -> Vec<Permitted> {
+        self.qp(qpn).map(|qp| qp.judge.responder.permitted()).unwrap_or_default()
+    }
+
+    fn qp(&self, qpn: Qpn) -> Option<&LiveQp> {
+        self.qps.iter().find(|(own, _)| *own == qpn).map(|(_, qp)| qp)
+    }
+
+    fn with_qp(&mut self, qpn: Qpn, at: Nanos, act: impl FnOnce(&mut LiveQp, Surroundings<'_>)) {
+        if let Some((_, qp)) = self.qps.iter_mut().find(|(own, _)| *own == qpn) {
+            act(qp, Surroundings { at, memory: Some(&mut self.memory), report: &mut self.report });
+        }
+    }
+
+    fn each_qp(&mut self, at: Nanos, mut act: impl FnMut(&mut LiveQp, Surroundings<'_>)) {
+        for (_, qp) in &mut self.qps {
+            act(qp, Surroundings { at, memory: Some(&mut self.memory), report: &mut self.report });
+        }
+    }
+
+    fn frame_to_target(&mut self, at: Nanos, bytes: &[u8]) {
+        self.report.exercise(&target::HEALTH);
+        let Ok(view) = FrameView::parse(bytes) else { return };
+        let frame = Observed::new(&view);
+        let (malformed, bth) = (admission::malformed(&frame), view.bth().ok());
+        if malformed.is_none() && bth.is_some_and(|bth| bth.opcode == Opcode::CNP || bth.dest_qp == GSI_QP) {
+            return;
+        }
+        if let Some(qpn) = bth.map(|bth| bth.dest_qp).filter(|&qpn| self.qp(qpn).is_some()) {
+            return self.with_qp(qpn, at, |qp, around| {
+                if malformed.is_none() && view.has_wrong_udp_checksum() {
+                    qp.judge.as_responder(around, |_, scene| scene.give_up("no rule covers a wrong UDP checksum"));
+                } else {
+                    qp.received(&frame, malformed, around);
+                }
+            });
+        }
+        let exists = bth.is_some_and(|bth| self.domains.iter().any(|&(qpn, _)| qpn == bth.dest_qp));
+        let rule = malformed.unwrap_or(if exists { &inbound::DROP_QP_STATE } else { &inbound::DROP_UNKNOWN_QP });
+        self.report.exercise(rule);
+        self.stray = Some(rule);
+        // Any QP that acts on it does so against this rule.
+        self.each_qp(at, |qp, around| qp.received(&frame, Some(rule), around));
+    }
+
+    fn frame_from_target(&mut self, at: Nanos, bytes: &[u8]) {
+        let Some(view) = FrameView::parse(bytes).ok().filter(FrameView::is_roce) else { return };
+        let frame = Observed::new(&view);
+        judge_frame(&frame, &mut self.report);
+        self.report.require(&frame::LENGTHS, !view.defects.contains(Defect::Cut), || {
+            ("a length that ends with the ICRC".into(), "one that passes the end of the frame".into())
+        });
+        let Some(bth) = view.bth().ok().filter(|bth| bth.opcode != Opcode::CNP && bth.dest_qp != GSI_QP) else {
+            return;
+        };
+        let is_sender =
+            |qp: &LiveQp| qp.judge.terms.settings().is_some_and(|settings| settings.remote_qpn == bth.dest_qp);
+        match self.qps.iter().find(|(_, qp)| is_sender(qp)) {
+            Some(&(qpn, _)) => self.with_qp(qpn, at, |qp, around| qp.sent(&frame, around)),
+            None => {
+                let got = format!("{} to a QP that is nobody's peer", bth.opcode);
+                self.report.add(Finding::new(
+                    self.stray.unwrap_or(&frame::ADDRESSES),
+                    "frames only to a connected QP's peer",
+                    got,
+                ));
+                self.each_qp(at, |qp, _| qp.judge.blind = true);
+            }
+        }
+    }
+
+    fn exchange(&mut self, at: Nanos, request: &Request, reply: &Reply) {
+        match (request, reply) {
+            (_, Reply::Error { .. }) => {}
+            (Request::Reset, _) => (self.memory, self.domains, self.qps, self.stray) = Default::default(),
+            (&Request::CreateRegion { pd, size, access }, &Reply::Region { region, address, rkey }) => {
+                self.memory.add_region(region, pd, address, size, access, rkey);
+            }
+            (&Request::RevokeRegion { region }, _) => {
+                self.each_qp(at, |qp, around| qp.judge.as_responder(around, |responder, scene| responder.race(scene)));
+                self.memory.revoke(region);
+            }
+            (&Request::BindWindow { qpn, region }, &Reply::Window { rkey }) => {
+                self.memory.add_window(region, qpn, rkey)
+            }
+            (Request::WriteMemory { region, offset, bytes }, _) => {
+                let span = Span { region: *region, offset: *offset as usize, len: bytes.len() };
+                self.each_qp(at, |qp, around| {
+                    qp.judge.as_responder(around, |responder, scene| responder.race_over(span, scene))
+                });
+                self.memory.write(span, bytes, None);
+            }
+            (&Request::ReadMemory { region }, Reply::Memory { bytes, stray }) => self.memory.saw(region, bytes, *stray),
+            (&Request::CreateQp { pd }, &Reply::Qp { qpn }) => self.domains.push((qpn, pd)),
+            (&Request::Connect { qpn, path, state, .. }, &Reply::Connected { settings }) => {
+                self.connect(qpn, path, settings, state)
+            }
+            (&Request::SetState { qpn, state }, _) => self.with_qp(qpn, at, |qp, around| qp.command(state, around)),
+            (&Request::PostRecv { qpn, receive }, _) => {
+                self.with_qp(qpn, at, |qp, around| {
+                    qp.judge.as_responder(around, |responder, scene| responder.post(receive, scene))
+                });
+            }
+            (&Request::PostSend { qpn, work }, _) => {
+                self.with_qp(qpn, at, |qp, around| {
+                    qp.judge.as_requester(around, |requester, scene| requester.post(work, scene))
+                });
+            }
+            (_, Reply::Activity(activity)) => self.activity(at, activity),
+            _ => {}
+        }
+    }
+
+    fn connect(&mut self, qpn: Qpn, path: Path, settings: QpSettings, state: QpState) {
+        if let Some(place) = self.qps.iter().position(|(own, _)| *own == qpn) {
+            let (_, mut old) = self.qps.remove(place);
+            let around = Surroundings { at: self.now, memory: Some(&mut self.memory), report: &mut self.report };
+            old.abandon(around);
+        }
+        let Setup { capabilities, tolerance, routed } = &self.setup;
+        let configured = Configured {
+            qpn,
+            pd: self.domains.iter().find(|&&(own, _)| own == qpn).map_or(0, |&(_, pd)| pd),
+            path,
+            settings,
+            features: capabilities.features,
+            ignored: capabilities.ignored,
+            big_endian: capabilities.big_endian,
+            min_timeout: capabilities.min_timeout,
+            routed: *routed,
+        };
+        let terms = Terms {
+            vantage: Vantage::Port,
+            mtu: Some(settings.mtu),
+            quirks: capabilities.quirks,
+            tolerance: *tolerance,
+            configured: Some(Box::new(configured)),
+        };
+        self.qps
+            .push((qpn, LiveQp::new(QpJudge::new(terms, Some(settings.receive_psn), Some(settings.send_psn)), state)));
+    }
+
+    fn activity(&mut self, at: Nanos, activity: &Activity) {
+        for completion in &activity.completions {
+            self.with_qp(completion.qpn, at, |qp, around| qp.saw_completion(completion, around));
+        }
+        for event in &activity.events {
+            self.with_qp(event.qpn, at, |qp, _| qp.saw_event(event.kind));
+        }
+        for status in &activity.qps {
+            self.with_qp(status.qpn, at, |qp, _| qp.saw_state(status.state, at));
+        }
+        activity.alarms.iter().for_each(|text| self.observe(at, Event::Alarm(text)));
+    }
+
+    fn settle(&mut self, at: Nanos) {
+        let some_failed = self.qps.iter().any(|(_, qp)| qp.must_fail());
+        self.each_qp(at, |qp, around| qp.settle(some_failed, around));
+        self.memory.settle(&mut self.report);
+    }
+}

@@ -1,0 +1,283 @@
+//! What the target's memory must hold.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use enumset::EnumSet;
+
+use super::{Finding, Report};
+use crate::control::{Access, Buffer};
+use crate::rules::{Rule, responder};
+use crate::wire::{Qpn, RKey};
+
+/// How many overwritten spans are kept, for READs that may return older data.
+const HISTORY: usize = 512;
+/// How many unexecuted packets are kept, to name the rule behind a wrong byte.
+const SUSPECTS: usize = 64;
+
+/// Bytes of one region.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Span {
+    pub region: u32,
+    pub offset: usize,
+    pub len: usize,
+}
+
+impl Span {
+    pub fn part(self, skip: usize, len: usize) -> Self {
+        Self { offset: self.offset.saturating_add(skip), len, ..self }
+    }
+
+    fn range(self) -> Range<usize> {
+        self.offset..self.offset.saturating_add(self.len)
+    }
+
+    pub fn overlaps(self, other: Self) -> bool {
+        self.region == other.region && self.offset < other.range().end && other.offset < self.range().end
+    }
+
+    fn holds(self, region: u32, offset: usize) -> bool {
+        self.region == region && self.range().contains(&offset)
+    }
+}
+
+impl From<Buffer> for Span {
+    fn from(buffer: Buffer) -> Self {
+        Self { region: buffer.region, offset: buffer.offset as usize, len: buffer.len as usize }
+    }
+}
+
+#[derive(Clone, Debug)]
+struct Region {
+    handle: u32,
+    pd: u8,
+    address: u64,
+    access: EnumSet<Access>,
+    bytes: Vec<u8>,
+    /// The latest reading through the control, and whether its guard bytes had changed.
+    seen: Option<(Vec<u8>, bool)>,
+}
+
+#[derive(Clone, Debug)]
+struct Key {
+    rkey: RKey,
+    region: u32,
+    /// The QP that a window is bound to.
+    window_of: Option<Qpn>,
+}
+
+/// Why a key does not give access to a range.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Denial {
+    pub rule: &'static Rule,
+    /// The part of the range that the key does cover.
+    pub inside: Option<Span>,
+}
+
+/// The model of every region and key.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Memory {
+    regions: Vec<Region>,
+    keys: Vec<Key>,
+    /// Spans that may hold anything.
+    vague: Vec<Span>,
+    /// Atomic results, which devices store in either byte order.
+    either_order: Vec<Span>,
+    /// Spans that accepted requests wrote, with the rule that says so.
+    claims: Vec<(Span, &'static Rule)>,
+    suspects: VecDeque<(&'static Rule, Option<Span>, Vec<u8>)>,
+    history: VecDeque<(Span, Vec<u8>)>,
+    version: usize,
+    abandoned: bool,
+}
+
+impl Memory {
+    pub fn add_region(&mut self, handle: u32, pd: u8, address: u64, size: u64, access: EnumSet<Access>, rkey: RKey) {
+        self.regions.push(Region { handle, pd, address, access, bytes: vec![0; size as usize], seen: None });
+        self.keys.push(Key { rkey, region: handle, window_of: None });
+    }
+
+    pub fn add_window(&mut self, region: u32, qpn: Qpn, rkey: RKey) {
+        self.keys.push(Key { rkey, region, window_of: Some(qpn) });
+    }
+
+    pub fn revoke(&mut self, region: u32) {
+        self.keys.retain(|key| key.region != region);
+    }
+
+    pub fn can_invalidate(&self, rkey: RKey, qpn: Qpn) -> bool {
+        self.keys.iter().any(|key| key.rkey == rkey && key.window_of == Some(qpn))
+    }
+
+    pub fn invalidate(&mut self, rkey: RKey) {
+        self.keys.retain(|key| key.rkey != rkey);
+    }
+
+    fn region(&self, handle: u32) -> Option<&Region> {
+        self.regions.iter().find(|region| region.handle == handle)
+    }
+
+    /// The bytes that a QP reaches through a key. With no `range`, only the key and its rights are checked.
+    pub fn resolve(
+        &self,
+        (qpn, pd): (Qpn, u8),
+        rkey: RKey,
+        range: Option<(u64, u32)>,
+        right: Access,
+    ) -> Result<Span, Denial> {
+        let deny = |rule| Denial { rule, inside: None };
+        let key = self.keys.iter().find(|key| key.rkey == rkey && key.window_of.is_none_or(|owner| owner == qpn));
+        let region = key.and_then(|key| self.region(key.region)).ok_or(deny(&responder::RKEY))?;
+        if region.pd != pd {
+            return Err(deny(&responder::PROTECTION_DOMAIN));
+        }
+        if !region.access.contains(right) {
+            return Err(deny(&responder::REGION_ACCESS));
+        }
+        let (address, len) = range.unwrap_or((region.address, 0));
+        let size = region.bytes.len() as u64;
+        let offset = address.checked_sub(region.address).filter(|&offset| offset <= size);
+        let offset = offset.ok_or(deny(&responder::REGION_BOUNDS))?;
+        let span =
+            Span { region: region.handle, offset: offset as usize, len: u64::from(len).min(size - offset) as usize };
+        if span.len == len as usize {
+            Ok(span)
+        } else {
+            Err(Denial { rule: &responder::REGION_BOUNDS, inside: Some(span) })
+        }
+    }
+
+    fn bytes(&self, span: Span) -> Option<&[u8]> {
+        self.region(span.region)?.bytes.get(span.range())
+    }
+
+    /// The content of a span, if all of it is known.
+    pub fn read(&self, span: Span) -> Option<&[u8]> {
+        let unknown = self.abandoned || self.vague.iter().chain(&self.either_order).any(|other| other.overlaps(span));
+        self.bytes(span).filter(|_| !unknown)
+    }
+
+    /// Records a write. `rule` takes the blame if it is not seen; the control's own writes have none.
+    pub fn write(&mut self, span: Span, bytes: &[u8], rule: Option<&'static Rule>) {
+        let span = span.part(0, bytes.len());
+        let was_known = self.read(span).is_some();
+        let region = self.regions.iter_mut().find(|region| region.handle == span.region);
+        let Some(place) = region.and_then(|region| region.bytes.get_mut(span.range())) else { return };
+        if self.history.len() == HISTORY {
+            self.history.pop_front();
+        }
+        self.history.push_back((span, if was_known { place.to_vec() } else { Vec::new() }));
+        self.version += 1;
+        place.copy_from_slice(bytes);
+        let covered = |other: &Span| span.holds(other.region, other.offset) && other.range().end <= span.range().end;
+        self.vague.retain(|other| !covered(other));
+        self.either_order.retain(|other| !covered(other));
+        match (rule, self.claims.last_mut()) {
+            (Some(rule), Some((last, own))) if *own == rule && last.part(last.len, span.len) == span => {
+                last.len += span.len
+            }
+            (Some(rule), _) => self.claims.push((span, rule)),
+            (None, _) => {}
+        }
+    }
+
+    pub fn allow_either_order(&mut self, span: Span) {
+        self.either_order.push(span);
+    }
+
+    pub fn blur(&mut self, span: Span) {
+        if span.len > 0 && !self.vague.contains(&span) {
+            self.vague.push(span);
+        }
+    }
+
+    /// Stops predicting content; the guard bytes are still judged.
+    pub fn abandon(&mut self) {
+        self.abandoned = true;
+    }
+
+    /// Remembers a packet that `rule` forbids to execute.
+    pub fn suspect(&mut self, rule: &'static Rule, target: Option<Span>, payload: &[u8]) {
+        if self.suspects.len() == SUSPECTS {
+            self.suspects.pop_front();
+        }
+        self.suspects.push_back((rule, target, payload[..payload.len().min(64)].to_vec()));
+    }
+
+    /// Counts writes, so that [`Self::has_held`] can look back to now.
+    pub fn version(&self) -> usize {
+        self.version
+    }
+
+    /// Whether each of `bytes` may have stood in its place at some time since `version`.
+    pub fn has_held(&self, span: Span, bytes: &[u8], version: usize) -> bool {
+        let (Some(now), Some(first)) = (self.read(span), self.history.len().checked_sub(self.version - version)) else {
+            return true;
+        };
+        let held_before = |offset, byte| {
+            let mut since = self.history.range(first..).filter(|(old, _)| old.holds(span.region, offset));
+            since.any(|(old, content)| content.get(offset - old.offset).is_none_or(|&old| old == byte))
+        };
+        now == bytes
+            || now.iter().zip(bytes).zip(span.range()).all(|((now, &byte), at)| *now == byte || held_before(at, byte))
+    }
+
+    pub fn saw(&mut self, handle: u32, bytes: &[u8], stray: bool) {
+        if let Some(region) = self.regions.iter_mut().find(|region| region.handle == handle) {
+            region.seen = Some((bytes.to_vec(), stray));
+        }
+    }
+
+    /// Compares the latest readings with the model.
+    pub fn settle(&self, report: &mut Report) {
+        for region in &self.regions {
+            let Some((seen, stray)) = &region.seen else { continue };
+            report.require(&responder::STRAY_WRITE, !stray, || {
+                ("untouched memory around the region".into(), "a write outside it".into())
+            });
+            if self.abandoned {
+                continue;
+            }
+            self.claims
+                .iter()
+                .filter(|(span, _)| span.region == region.handle)
+                .for_each(|(_, rule)| report.exercise(rule));
+            if let Some(offset) = self.first_difference(region, seen) {
+                let show = |bytes: &[u8]| hex::encode(&bytes[offset..bytes.len().min(offset + 8)]);
+                let expected = format!("{} at offset {offset} of the region", show(&region.bytes));
+                report.add(Finding::new(self.blame(region.handle, offset, seen), expected, show(seen)));
+            }
+        }
+    }
+
+    fn first_difference(&self, region: &Region, seen: &[u8]) -> Option<usize> {
+        if region.bytes == seen {
+            return None;
+        }
+        let reversed = |span: &Span| {
+            let pair = self.bytes(*span).zip(seen.get(span.range()));
+            pair.is_some_and(|(model, seen)| model.iter().eq(seen.iter().rev()))
+        };
+        let excused: Vec<_> = self.vague.iter().chain(self.either_order.iter().filter(|span| reversed(span))).collect();
+        let differs = |(offset, (model, seen)): (usize, (&u8, &u8))| {
+            (model != seen && !excused.iter().any(|span| span.holds(region.handle, offset))).then_some(offset)
+        };
+        region.bytes.iter().zip(seen).enumerate().find_map(differs)
+    }
+
+    fn blame(&self, region: u32, offset: usize, seen: &[u8]) -> &'static Rule {
+        let shows = |payload: &[u8]| {
+            let probe = &payload[..payload.len().min(8)];
+            let near = &seen[offset.saturating_sub(2)..seen.len().min(offset + probe.len())];
+            probe.len() >= 4 && near.windows(probe.len()).any(|window| window == probe)
+        };
+        let aimed = |target: &Option<Span>| target.is_some_and(|span| span.holds(region, offset));
+        let claim = self.claims.iter().rfind(|(span, _)| span.holds(region, offset)).map(|(_, rule)| *rule);
+        let suspect = self.suspects.iter().rfind(|(_, target, payload)| {
+            // A resend with the very bytes that were due explains no difference.
+            let is_due = self.bytes(Span { region, offset, len: payload.len() }) == Some(payload);
+            if payload.len() < 4 { aimed(target) } else { shows(payload) && !is_due }
+        });
+        suspect.map(|(rule, ..)| *rule).or(claim).unwrap_or(&responder::STRAY_WRITE)
+    }
+}

@@ -1,0 +1,53 @@
+//! A frame, parsed once for every judge.
+
+use crate::wire::{FrameView, Icrc, Opcode, Operation, Packet, Syndrome};
+
+/// A frame with its transport packet and ICRC.
+#[derive(Clone, Copy, Debug)]
+pub struct Observed<'a> {
+    /// The frame.
+    pub view: FrameView<'a>,
+    /// Its packet, unless the headers are cut short.
+    pub packet: Option<Packet<'a>>,
+    /// The payload's length by the length fields, which is more than a cut frame holds.
+    pub payload_len: usize,
+    /// Its ICRC, unless the frame is cut.
+    pub icrc: Option<Icrc>,
+}
+
+impl<'a> Observed<'a> {
+    /// Parses the packet and computes the ICRC.
+    pub fn new(view: &FrameView<'a>) -> Self {
+        let parsed = view.packet_and_len().ok();
+        let (packet, payload_len) = (parsed.map(|(packet, _)| packet), parsed.map_or(0, |(_, len)| len));
+        Self { view: *view, packet, payload_len, icrc: view.icrc() }
+    }
+
+    /// Whether the ICRC proves that these are the bytes that were sent.
+    pub fn is_intact(&self) -> bool {
+        self.icrc.is_some_and(|icrc| icrc.is_good())
+    }
+}
+
+/// A packet's kind, in the words of the notation.
+pub(super) fn describe(packet: &Packet<'_>) -> String {
+    match packet.headers.aeth.map(|aeth| aeth.syndrome) {
+        Some(Syndrome::Nak(nak)) => format!("nak {nak}"),
+        Some(Syndrome::Rnr(_)) => "rnr".into(),
+        _ => packet.bth.opcode.to_string(),
+    }
+}
+
+/// Whether the opcode's request is answered by a response of its own, which no ACK can replace.
+pub(super) fn fetches(opcode: Opcode) -> bool {
+    use Operation::*;
+    matches!(opcode.operation(), Some(Read | CmpSwap | FetchAdd | Flush | AtomicWrite))
+}
+
+/// The operation that answers such a request.
+pub(super) fn answer_to(opcode: Opcode) -> Operation {
+    match opcode.operation() {
+        Some(Operation::CmpSwap | Operation::FetchAdd) => Operation::AtomicAcknowledge,
+        _ => Operation::ReadResponse,
+    }
+}

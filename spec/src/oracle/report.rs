@@ -1,0 +1,101 @@
+//! What the oracle found, and which rules it put to the test.
+
+use crate::rules::{Level, Rule};
+use crate::wire::Psn;
+
+/// A breach of a rule.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Finding {
+    /// The rule.
+    pub rule: &'static Rule,
+    /// How much it matters.
+    pub level: Level,
+    /// What the rule permits here.
+    pub expected: String,
+    /// What happened.
+    pub got: String,
+    /// The packet concerned. The texts name no PSN, so that they read the same in every run.
+    pub psn: Option<Psn>,
+    /// No lost, repeated or reordered frame could explain it.
+    pub certain: bool,
+}
+
+impl Finding {
+    /// A finding at the rule's own level, which a lost frame might explain.
+    pub fn new(rule: &'static Rule, expected: impl Into<String>, got: impl Into<String>) -> Self {
+        Self { rule, level: rule.level(), expected: expected.into(), got: got.into(), psn: None, certain: false }
+    }
+
+    /// Names the packet concerned.
+    pub fn at(self, psn: Psn) -> Self {
+        Self { psn: Some(psn), ..self }
+    }
+
+    /// Marks it as one that no lost, repeated or reordered frame could explain.
+    pub fn certain(self) -> Self {
+        Self { certain: true, ..self }
+    }
+
+    /// The finding in one line.
+    pub fn message(&self) -> String {
+        format!("expected {}, got {}", self.expected, self.got)
+    }
+}
+
+/// Collects findings.
+#[derive(Clone, Debug, Default)]
+pub struct Report {
+    pub(super) findings: Vec<Finding>,
+    /// Kept only in live runs; a capture has no use for it.
+    pub(super) exercised: Option<Vec<&'static Rule>>,
+    pub(super) diverted: Option<&'static str>,
+    noted: Vec<(&'static Rule, &'static str)>,
+}
+
+impl Report {
+    pub(super) fn live() -> Self {
+        Self { exercised: Some(Vec::new()), ..Self::default() }
+    }
+
+    /// Hands over the findings so far.
+    pub fn take_findings(&mut self) -> Vec<Finding> {
+        std::mem::take(&mut self.findings)
+    }
+
+    #[inline]
+    pub(crate) fn exercise(&mut self, rule: &'static Rule) {
+        if let Some(rules) = &mut self.exercised
+            && !rules.iter().any(|known| std::ptr::eq(*known, rule))
+        {
+            rules.push(rule);
+        }
+    }
+
+    #[cold]
+    pub(crate) fn add(&mut self, finding: Finding) {
+        self.exercise(finding.rule);
+        let live = self.exercised.is_some();
+        let same = |known: &Finding| known.rule == finding.rule;
+        if !(live && self.findings.iter().any(same)) {
+            self.findings.push(finding);
+        }
+    }
+
+    /// Records a permitted alternative, once.
+    pub(crate) fn note(&mut self, rule: &'static Rule, usual: &'static str, seen: &'static str) {
+        if !self.noted.iter().any(|&(known, text)| std::ptr::eq(known, rule) && text == seen) {
+            self.noted.push((rule, seen));
+            self.findings.push(Finding { level: Level::Note, ..Finding::new(rule, usual, seen).certain() });
+        }
+    }
+
+    /// Puts `rule` to the test on one frame, whose own bytes are the proof.
+    #[inline]
+    pub(crate) fn require(&mut self, rule: &'static Rule, holds: bool, texts: impl FnOnce() -> (String, String)) {
+        self.exercise(rule);
+        if !holds {
+            let (expected, got) = texts();
+            self.add(Finding::new(rule, expected, got).certain());
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! Judging the send queue's completions.
+
+use super::resend::UNLIMITED_RNR_RETRIES;
+use super::{Credits, Job, Requester};
+use crate::control::{Completion, CompletionKind, Setting, Status, Verb};
+use crate::oracle::Finding;
+use crate::oracle::scene::Scene;
+use crate::rules::{Rule, requester};
+
+impl Job {
+    pub(super) fn name(&self) -> &'static str {
+        match self.work.verb {
+            Verb::Send => "SEND",
+            Verb::Write => "WRITE",
+            Verb::Read => "READ",
+            Verb::CmpSwap | Verb::FetchAdd => "atomic",
+        }
+    }
+
+    fn kind(&self) -> CompletionKind {
+        match self.work.verb {
+            Verb::Send => CompletionKind::Send,
+            Verb::Write => CompletionKind::Write,
+            Verb::Read => CompletionKind::Read,
+            Verb::CmpSwap => CompletionKind::CmpSwap,
+            Verb::FetchAdd => CompletionKind::FetchAdd,
+        }
+    }
+}
+
+impl Requester {
+    pub fn complete(&mut self, completion: &Completion, scene: &mut Scene<'_>) {
+        let is_stopped = self.failed || scene.may_have_failed;
+        let order_rule = if is_stopped { &requester::ERROR_FLUSH } else { &requester::COMPLETION };
+        let Some(place) = (self.completed..self.jobs.len()).find(|&place| self.jobs[place].work.id == completion.id)
+        else {
+            return scene.derail(Finding::new(
+                order_rule,
+                "one completion for each posted request",
+                "one for no pending request",
+            ));
+        };
+        let doomed = self.doom.and_then(|doom| Some((self.job_at(doom.index)?, doom.rule))).filter(|_| !is_stopped);
+        if let Some((_, rule)) = doomed.filter(|&(doomed, _)| (self.completed..place).contains(&doomed)) {
+            return scene.derail(Finding::new(
+                rule,
+                "an error completion for the refused request",
+                "one for a later request",
+            ));
+        }
+        if let Some(skipped) = self.jobs[self.completed..place].iter().find(|job| !job.work.unsignalled) {
+            let expected = format!("the completion of the earlier {}", skipped.name());
+            return scene.derail(Finding::new(order_rule, expected, "a later one"));
+        }
+        if completion.status == Status::Success {
+            self.succeed(place, completion, scene);
+        } else {
+            self.fail(place, completion.status, scene);
+        }
+        self.completed = place + 1;
+    }
+
+    fn succeed(&mut self, place: usize, completion: &Completion, scene: &mut Scene<'_>) {
+        let job = &self.jobs[place];
+        let finding = |rule, expected: &str| {
+            Finding::new(rule, expected, format!("the {} completed with success", job.name())).at(self.psn(job.first))
+        };
+        scene.report.exercise(&requester::COMPLETION);
+        if self.failed {
+            return scene.derail(finding(&requester::ERROR_FLUSH, "status Flushed"));
+        }
+        if job.end > self.reach {
+            let lacks_data = self.outstanding().next().is_some_and(|sent| sent.is_unanswered_fetch());
+            let unanswered = if lacks_data { &requester::READ_NEEDS_RESPONSE } else { &requester::EARLY_COMPLETION };
+            return scene.derail(match self.doom {
+                Some(doom) => finding(doom.rule, "an error completion"),
+                None => finding(self.suspect.unwrap_or(unanswered), "no completion until a valid response arrives"),
+            });
+        }
+        if job.work.unsignalled {
+            scene.report.add(finding(&requester::COMPLETION, "no completion for unsignalled work"));
+        } else if completion.kind != Some(job.kind()) {
+            let finding =
+                Finding::new(&requester::COMPLETION, format!("the completion of a {}", job.name()), "another kind");
+            scene.report.add(finding);
+        }
+        self.una = self.una.max(job.end);
+        if let Credits::Limit { binds_from, .. } = &mut self.credits {
+            binds_from.get_or_insert(self.jobs.len());
+        }
+    }
+
+    fn fail(&mut self, place: usize, status: Status, scene: &mut Scene<'_>) {
+        let had_failed = std::mem::replace(&mut self.failed, true);
+        let job = &self.jobs[place];
+        let is_flush = status == Status::Flushed;
+        let breach = if had_failed || (scene.may_have_failed && is_flush) {
+            scene.report.exercise(&requester::ERROR_FLUSH);
+            (!is_flush).then(|| (&requester::ERROR_FLUSH, "status Flushed".into()))
+        } else if self.may_fail {
+            None
+        } else if job.end <= self.una {
+            Some((self.doom.map_or(&requester::COMPLETION, |doom| doom.rule), "success for acknowledged work".into()))
+        } else {
+            self.judge_failure(status, scene)
+        };
+        if let Some((rule, expected)) = breach {
+            let finding = Finding::new(rule, expected, format!("the {} completed with status {status:?}", job.name()));
+            let finding = finding.at(self.psn(job.first));
+            if rule == &requester::BAD_RESPONSE_STATUS { scene.report.add(finding) } else { scene.derail(finding) }
+        }
+    }
+
+    /// The rule that the first error completion breaks, if any, and what was permitted.
+    fn judge_failure(&self, status: Status, scene: &mut Scene<'_>) -> Option<(&'static Rule, String)> {
+        let (terms, recovery) = (scene.terms, &self.recovery);
+        let too_soon = |rule| {
+            let rule = if recovery.reloaded { &requester::RETRY_RELOAD } else { rule };
+            Some((self.suspect.unwrap_or(rule), "another resend, as the count has not run out".into()))
+        };
+        match (status, self.doom) {
+            (_, Some(doom)) if doom.statuses.contains(&status) => None,
+            (Status::RetryExceeded, _) if self.may_run_out(terms) => {
+                scene.report.exercise(&requester::RETRY_LIMIT);
+                if recovery.at_most.naks > 0 {
+                    scene.report.exercise(&requester::NAK_SPENDS_RETRY);
+                }
+                None
+            }
+            (Status::RnrRetryExceeded, _) if self.may_run_out_of_rnr(terms) => {
+                scene.report.exercise(&requester::RNR_RETRY_LIMIT);
+                None
+            }
+            (_, Some(doom)) => {
+                let rule =
+                    if doom.rule == &requester::BAD_RESPONSE { &requester::BAD_RESPONSE_STATUS } else { doom.rule };
+                Some((rule, format!("status {:?}", doom.statuses[0])))
+            }
+            (Status::RetryExceeded, _) if recovery.at_most.rnr_naks > 0 => too_soon(&requester::RNR_RETRY_LIMIT),
+            (Status::RetryExceeded, _) => too_soon(&requester::RETRY_LIMIT),
+            (Status::RnrRetryExceeded, _) => match terms.effective(Setting::RnrRetry) {
+                Some(settings) if settings.rnr_retry == UNLIMITED_RNR_RETRIES => {
+                    Some((&requester::RNR_RETRY_UNLIMITED, "resends without limit".into()))
+                }
+                _ => too_soon(&requester::RNR_RETRY_LIMIT),
+            },
+            _ if self.may_run_out_of_rnr(terms) => {
+                Some((&requester::RNR_RETRY_LIMIT, "status RnrRetryExceeded".into()))
+            }
+            _ if self.suspect.is_none() && self.may_run_out(terms) => {
+                Some((&requester::RETRY_LIMIT, "status RetryExceeded".into()))
+            }
+            _ => Some((self.suspect.or(self.unusual).unwrap_or(&requester::COMPLETION), "no error".into())),
+        }
+    }
+}

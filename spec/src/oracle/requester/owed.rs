@@ -1,0 +1,114 @@
+//! What the requester still owes.
+
+use super::resend::Timer;
+use super::{Credits, Requester};
+use crate::control::Feature;
+use crate::oracle::Finding;
+use crate::oracle::scene::{Scene, Terms};
+use crate::rules::{Rule, requester};
+use crate::time::Nanos;
+
+/// A packet that must go out.
+pub(in crate::oracle) struct Owed {
+    rule: &'static Rule,
+    what: &'static str,
+    index: i64,
+    /// When it falls due.
+    pub at: Nanos,
+}
+
+impl Requester {
+    pub fn owed(&self, terms: &Terms) -> Option<Owed> {
+        if self.has_failed() {
+            return None;
+        }
+        let recovery = &self.recovery;
+        let owe = |rule, what, index| Some(Owed { rule, what, index, at: recovery.rnr_wait_ends });
+        if let Some(due) = recovery.due {
+            return Some(Owed { rule: due.rule, what: "a resend", index: due.index, at: due.at });
+        }
+        let awaits_response = self.outstanding().any(|sent| sent.first < self.cursor.max(self.reach) && sent.asks);
+        let is_clear = self.una == self.reach && !self.may_fail;
+        if is_clear && !awaits_response {
+            let resend_point = self.cursor.max(self.reach);
+            if resend_point < self.next {
+                return owe(recovery.cause(), "a resend of the packets that follow", resend_point);
+            }
+            if let Some(place) = self.job_at(self.next) {
+                let may_lack_credits =
+                    matches!(self.credits, Credits::Limit { .. }) && self.jobs[place].needs_receive();
+                let may_not_fetch =
+                    self.jobs[place].is_fetch() && terms.settings().is_some_and(|settings| settings.max_rd_atomic == 0);
+                return owe(&requester::PROGRESS, "the next packet of the posted work", self.next)
+                    .filter(|_| !may_lack_credits && !may_not_fetch);
+            }
+            if self.jobs.iter().any(|job| job.end > self.reach && !job.work.unsignalled) {
+                return owe(&requester::ACK_REQUEST, "a packet with AckReq", self.reach);
+            }
+        }
+        match Timer::of(terms) {
+            Timer::On { latest, .. } if awaits_response => {
+                let rule = if self.may_run_out(terms) && recovery.at_most.timeouts > 0 {
+                    &requester::RETRY_LIMIT
+                } else {
+                    &requester::TIMEOUT_RESEND
+                };
+                let at = recovery.timer_ceiling.max(recovery.rnr_wait_ends) + latest + terms.tolerance;
+                Some(Owed { rule, what: "a resend or a failure after the timeout", index: self.reach, at })
+            }
+            _ => None,
+        }
+    }
+
+    /// A wait with nothing acknowledged tests that nothing happens by itself.
+    pub fn quiet(&mut self, scene: &mut Scene<'_>) {
+        self.ghost = None;
+        if self.reach < self.next && !self.has_failed() {
+            scene.report.exercise(&requester::EARLY_COMPLETION);
+            if Timer::of(scene.terms) == Timer::Off {
+                scene.report.exercise(&requester::NEEDLESS_RESEND);
+            }
+        }
+    }
+
+    /// Judges what never came. `can_send` says that the QP is in RTS, and `in_error` that it is known to be in Error.
+    pub fn settle(&mut self, can_send: bool, in_error: bool, scene: &mut Scene<'_>) {
+        if !self.sent.is_empty() {
+            scene.report.exercise(&requester::ACK_REQUEST);
+        }
+        self.blur_unfinished(scene);
+        let is_running = can_send && !in_error && !scene.may_have_failed;
+        if let Some(owed) = self.owed(scene.terms).filter(|owed| is_running && owed.at <= scene.at) {
+            return scene.derail(Finding::new(owed.rule, owed.what, "silence").at(self.psn(owed.index)));
+        }
+        if scene.terms.declares(Feature::Completions) {
+            self.settle_completions(in_error, scene);
+        }
+    }
+
+    /// A READ or atomic that has not succeeded may have left anything in its buffer.
+    pub fn blur_unfinished(&self, scene: &mut Scene<'_>) {
+        let done = if scene.may_have_failed { 0 } else { self.una };
+        if let Some(memory) = scene.memory.as_deref_mut() {
+            self.jobs
+                .iter()
+                .filter(|job| job.is_fetch() && job.end > done)
+                .for_each(|job| memory.blur(job.work.buffer.into()));
+        }
+    }
+
+    fn settle_completions(&self, in_error: bool, scene: &mut Scene<'_>) {
+        let doomed = self.doom.filter(|_| !self.failed && !scene.may_have_failed);
+        for job in &self.jobs[self.completed..] {
+            let (rule, expected) = match doomed {
+                Some(doom) if (job.first..job.end).contains(&doom.index) => (doom.rule, "an error completion"),
+                _ if job.work.unsignalled => continue,
+                _ if job.end <= self.una => (self.unusual.unwrap_or(&requester::COMPLETION), "a completion"),
+                _ if self.failed || in_error => (&requester::ERROR_FLUSH, "a flushed completion"),
+                _ => return,
+            };
+            let finding = Finding::new(rule, format!("{expected} for the {}", job.name()), "none");
+            return scene.derail(finding.at(self.psn(job.first)));
+        }
+    }
+}

@@ -1,0 +1,272 @@
+//! Judging the request packets that go out.
+
+use std::hash::BuildHasher;
+
+use rustc_hash::FxBuildHasher;
+
+use super::{Job, Requester, Sent};
+use crate::control::{Quirk, Verb};
+use crate::oracle::memory::Span;
+use crate::oracle::observed::fetches;
+use crate::oracle::scene::Scene;
+use crate::oracle::{Finding, Observed};
+use crate::rules::requester;
+use crate::wire::{AtomicEth, Header, Headers, Mtu, Opcode, Operation, Packet, Position, Reth};
+
+/// Packets that a capture keeps for comparing resends.
+const CAPTURE_WINDOW: usize = 256;
+/// Of those, how many may be acknowledged ones.
+const CAPTURE_PAST: i64 = 8;
+
+fn digest(headers: &Headers, opcode: Opcode) -> u64 {
+    if headers.atomic.is_none() && headers.immediate.is_none() && headers.invalidate.is_none() {
+        return 0;
+    }
+    let atomic =
+        headers.atomic.map(|atomic| meaningful(atomic, opcode)).map(|a| (a.address, a.rkey, a.swap_or_add, a.compare));
+    FxBuildHasher.hash_one((atomic, headers.immediate, headers.invalidate))
+}
+
+/// FetchAdd's compare field may hold anything.
+fn meaningful(atomic: AtomicEth, opcode: Opcode) -> AtomicEth {
+    if opcode.operation() == Some(Operation::FetchAdd) { AtomicEth { compare: 0, ..atomic } } else { atomic }
+}
+
+impl Requester {
+    pub fn request(&mut self, frame: &Observed<'_>, packet: &Packet<'_>, scene: &mut Scene<'_>) {
+        let bth = &packet.bth;
+        self.origin.get_or_insert(bth.psn);
+        let Some(index) = self.index(bth.psn) else { return };
+        let count = match (bth.opcode, packet.headers.reth, scene.terms.mtu) {
+            (Opcode::READ, Some(reth), Some(mtu)) => mtu.packets(reth.len),
+            (Opcode::READ, Some(reth), None) if reth.len > Mtu::B256.bytes() => return scene.lost = true,
+            _ => 1,
+        };
+        let sent = Sent {
+            first: index,
+            count,
+            opcode: bth.opcode,
+            len: frame.payload_len as u32,
+            reth: packet.headers.reth,
+            headers: digest(&packet.headers, bth.opcode),
+            payload: frame.icrc.map(|icrc| icrc.payload),
+            asks: bth.ack_request || fetches(bth.opcode),
+            answered: 0,
+            acknowledged_at: 0,
+        };
+        if scene.terms.is_live() {
+            self.check_order(index, bth.opcode, scene);
+        } else if index < self.cursor {
+            self.rewind(index, scene);
+        }
+        if scene.lost {
+            return;
+        }
+        self.cursor = sent.end();
+        self.recovery.note_sent(index..sent.end(), scene.at);
+        if index < self.next {
+            return self.check_resent(&sent, packet, scene);
+        }
+        self.check_new(&sent, packet, scene);
+        self.next = sent.end();
+        self.sent.push_back(sent);
+        let is_old = |oldest: &Sent| oldest.end() + CAPTURE_PAST < self.acknowledged;
+        while !scene.terms.is_live() && (self.sent.len() > CAPTURE_WINDOW || self.sent.front().is_some_and(is_old)) {
+            self.sent.pop_front();
+        }
+    }
+
+    /// Checks that a packet is the next one, or that the requester had cause to go back or to skip.
+    fn check_order(&mut self, index: i64, opcode: Opcode, scene: &mut Scene<'_>) {
+        let psn = self.psn(index);
+        let rule = if self.next == 0 { &requester::FIRST_PSN } else { &requester::PSN_SEQUENCE };
+        scene.report.exercise(rule);
+        if index < 0 || index > self.next {
+            let got = format!("{opcode} at {:+} from it", index - self.next);
+            return scene.derail(Finding::new(rule, "the next PSN", got).at(psn));
+        }
+        if index < self.cursor {
+            self.rewind(index, scene);
+        }
+        let is_selective = scene.terms.quirks.contains(Quirk::SelectiveRepeat);
+        if index != self.cursor && index > self.reach && !is_selective {
+            let expected = "a resend of every packet from the oldest unacknowledged one";
+            let finding =
+                Finding::new(self.recovery.cause(), expected, format!("{opcode}, which skips {}", index - self.reach));
+            scene.derail(finding.at(psn));
+        }
+    }
+
+    fn check_new(&self, sent: &Sent, packet: &Packet<'_>, scene: &mut Scene<'_>) {
+        let psn = packet.bth.psn;
+        let Some(mtu) = scene.terms.settings().map(|settings| settings.mtu) else {
+            return self.check_follows(sent, scene);
+        };
+        let Some(place) = self.job_at(sent.first) else {
+            return scene.derail(
+                Finding::new(&requester::SEGMENTATION, "no more packets than were posted", sent.opcode.to_string())
+                    .at(psn),
+            );
+        };
+        let job = &self.jobs[place];
+        let (opcode, span) = job.packet(sent.first, mtu);
+        scene.report.exercise(&requester::SEGMENTATION);
+        if (Some(sent.opcode), sent.len as usize) != (opcode, span.len) {
+            let expected = format!("{} of {} bytes", opcode.unwrap_or(sent.opcode), span.len);
+            let got = format!("{} of {} bytes", sent.opcode, sent.len);
+            return scene.derail(Finding::new(&requester::SEGMENTATION, expected, got).at(psn));
+        }
+        scene.report.exercise(&requester::HEADERS);
+        if let Some(field) = job.wrong_header(packet) {
+            scene.derail(Finding::new(&requester::HEADERS, format!("the {field} as posted"), "another value").at(psn));
+        }
+        if let Some(data) = scene.memory.as_deref().and_then(|memory| memory.read(span)).filter(|_| span.len > 0) {
+            scene.report.exercise(&requester::PAYLOAD);
+            if data != packet.payload {
+                scene.report.add(Finding::new(&requester::PAYLOAD, "the posted data", "other data").at(psn));
+            }
+        }
+        self.check_limits(place, sent, scene);
+    }
+
+    /// Without the posted work, a packet can still be held against the one before it.
+    fn check_follows(&self, sent: &Sent, scene: &mut Scene<'_>) {
+        let Some(previous) = self.sent.back().filter(|previous| previous.end() == sent.first) else { return };
+        let follows = match previous.opcode.position().ends() {
+            true => sent.opcode.position().starts(),
+            false => !sent.opcode.position().starts() && sent.opcode.operation() == previous.opcode.operation(),
+        };
+        if !follows {
+            let expected = format!("an opcode that can follow {}", previous.opcode);
+            scene.report.add(
+                Finding::new(&requester::SEGMENTATION, expected, sent.opcode.to_string())
+                    .at(self.psn(sent.first))
+                    .certain(),
+            );
+        }
+    }
+
+    fn check_limits(&self, place: usize, sent: &Sent, scene: &mut Scene<'_>) {
+        let (job, psn) = (&self.jobs[place], self.psn(sent.first));
+        let limit = scene.terms.settings().map_or(0, |settings| usize::from(settings.max_rd_atomic));
+        if sent.first == job.first && (job.work.fence || job.is_fetch()) {
+            let pending = self.outstanding().filter(|sent| sent.is_unanswered_fetch()).count();
+            if job.work.fence && pending > 0 {
+                let got = format!("{} with {pending} pending", sent.opcode);
+                scene.report.add(
+                    Finding::new(&requester::FENCE, "no fenced request before every READ and atomic is answered", got)
+                        .at(psn),
+                );
+            } else if job.is_fetch() && pending >= limit.max(1) {
+                let finding = Finding::new(
+                    &requester::MAX_RD_ATOMIC,
+                    format!("at most {limit} pending"),
+                    (pending + 1).to_string(),
+                );
+                scene.report.add(finding.at(psn));
+            }
+        }
+        let is_limited = |place: usize| self.is_beyond_credits(place) && self.jobs[place].work.verb == Verb::Send;
+        let waits = |place: usize| is_limited(place) && self.acknowledged <= self.jobs[place].first;
+        let goes_on = if sent.first == job.first {
+            (is_limited(place) && !sent.asks) || (place > 0 && waits(place - 1))
+        } else {
+            waits(place)
+        };
+        if goes_on {
+            let finding = Finding::new(
+                &requester::CREDITS,
+                "one packet with AckReq, then a wait for credits",
+                sent.opcode.to_string(),
+            );
+            scene.report.add(finding.at(psn));
+        }
+    }
+
+    fn check_resent(&mut self, again: &Sent, packet: &Packet<'_>, scene: &mut Scene<'_>) {
+        let (place, psn) = (self.place_of(again.first), packet.bth.psn);
+        let Some(first) = self.sent.get_mut(place).filter(|first| first.first <= again.first) else { return };
+        first.asks = again.asks;
+        if first.opcode == Opcode::READ && again.opcode == Opcode::READ {
+            scene.report.exercise(&requester::READ_RESUME);
+            let skipped = (again.first - first.first) as u64 * u64::from(scene.terms.mtu.map_or(0, Mtu::bytes));
+            let mtu = scene.terms.mtu.map_or(1, Mtu::bytes);
+            let fits = first.reth.zip(again.reth).is_some_and(|(whole, part)| {
+                let end = skipped + u64::from(part.len);
+                let ends_well =
+                    end == whole.len.into() || (end < whole.len.into() && part.len > 0 && part.len % mtu == 0);
+                part.rkey == whole.rkey && part.address == whole.address.wrapping_add(skipped) && ends_well
+            });
+            // A capture that missed the original takes a resumed READ for it, and may have guessed the path MTU.
+            if !fits {
+                let finding = Finding::new(
+                    &requester::READ_RESUME,
+                    "the same bytes on the same PSNs",
+                    "another address, key or length",
+                );
+                scene.derail(finding.at(psn));
+            }
+            return;
+        }
+        scene.report.exercise(&requester::RESEND_UNCHANGED);
+        let difference = if (first.first, first.opcode, first.len) != (again.first, again.opcode, again.len) {
+            format!("{} of {} bytes", again.opcode, again.len)
+        } else if (first.reth, first.headers) != (again.reth, again.headers) {
+            "other headers".into()
+        } else if again.payload.is_some() && first.payload.is_some_and(|payload| !payload.matches(packet.payload)) {
+            "other data".into()
+        } else {
+            return;
+        };
+        let is_same_request =
+            (first.opcode, first.reth) == (again.opcode, again.reth) && again.first >= self.acknowledged;
+        let rule = if first.first == again.first { &requester::RESEND_UNCHANGED } else { &requester::PSN_SEQUENCE };
+        let finding =
+            Finding::new(rule, format!("the same {} of {} bytes again", first.opcode, first.len), difference).at(psn);
+        // Anything else could be a new connection on the same QP number.
+        scene.derail(Finding { certain: is_same_request, ..finding });
+    }
+}
+
+impl Job {
+    /// The opcode and the data of packet `index`.
+    fn packet(&self, index: i64, mtu: Mtu) -> (Option<Opcode>, Span) {
+        let (work, buffer) = (&self.work, Span::from(self.work.buffer));
+        let operation = match work.verb {
+            Verb::Send => Operation::Send,
+            Verb::Write => Operation::Write,
+            Verb::Read => Operation::Read,
+            Verb::CmpSwap => Operation::CmpSwap,
+            Verb::FetchAdd => Operation::FetchAdd,
+        };
+        if self.is_fetch() {
+            return (Opcode::rc(operation, Position::Only, None), buffer.part(0, 0));
+        }
+        let position = Position::of((index - self.first) as u32, (self.end - self.first) as u32);
+        let extra = work.immediate.map(|_| Header::Immediate).or(work.invalidate.map(|_| Header::Ieth));
+        (Opcode::rc(operation, position, extra.filter(|_| position.ends())), self.data_of(index, mtu))
+    }
+
+    pub(super) fn data_of(&self, index: i64, mtu: Mtu) -> Span {
+        let (buffer, mtu) = (Span::from(self.work.buffer), mtu.bytes() as usize);
+        let skip = (index - self.first) as usize * mtu;
+        buffer.part(skip, buffer.len.saturating_sub(skip).min(mtu))
+    }
+
+    fn wrong_header(&self, packet: &Packet<'_>) -> Option<&'static str> {
+        let (work, headers, opcode) = (&self.work, &packet.headers, packet.bth.opcode);
+        let (address, rkey) = (work.remote_address, work.rkey);
+        let atomic = AtomicEth { address, rkey, swap_or_add: work.swap_or_add, compare: work.compare };
+        let reth = Reth { address, rkey, len: work.buffer.len };
+        let solicits = work.solicited && self.needs_receive() && opcode.position().ends();
+        let checks = [
+            // An empty message has no use for its address and key.
+            ("RETH", headers.reth.is_none_or(|seen| seen == reth || (seen.len == 0 && reth.len == 0))),
+            ("AtomicETH", headers.atomic.is_none_or(|seen| meaningful(seen, opcode) == meaningful(atomic, opcode))),
+            ("immediate data", headers.immediate.is_none_or(|seen| Some(seen) == work.immediate)),
+            ("key to invalidate", headers.invalidate.is_none_or(|seen| Some(seen) == work.invalidate)),
+            ("SE bit", packet.bth.solicited == solicits || (work.solicited && !solicits)),
+        ];
+        checks.into_iter().find(|(_, holds)| !holds).map(|(field, _)| field)
+    }
+}
