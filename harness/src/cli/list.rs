@@ -1,8 +1,10 @@
 //! `rocedrill list`.
 
+use roce_spec::endpoint::faults;
 use roce_spec::rules;
 
 use super::{Error, Exit, print};
+use crate::runner::catalogue;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -12,13 +14,22 @@ pub(super) struct Args {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Listing {
+    /// The built-in cases, each with its purpose
+    Cases,
+    /// The rules, each with what a breach counts as
     Rules,
+    /// The faults that `--fault` seeds, each with the rule that it breaks
+    Faults,
 }
 
 pub(super) fn run(args: Args) -> Result<Exit, Error> {
     let rows: Vec<(String, String)> = match args.what {
+        Listing::Cases => catalogue()?.into_iter().map(|case| (case.id, case.script.purpose().into())).collect(),
         Listing::Rules => {
             rules::all().map(|rule| (rule.id.into(), format!("{}  {}", rule.level(), rule.text))).collect()
+        }
+        Listing::Faults => {
+            faults::all().map(|fault| (fault.id.into(), format!("{}  {}", fault.rule.id, fault.summary))).collect()
         }
     };
     let width = rows.iter().map(|(id, _)| id.len()).max().unwrap_or(0);

@@ -1,9 +1,12 @@
 //! The command line. Each command has a file, with its `Args` and a `run` function.
 
+mod explain;
+mod interrupt;
 mod lab;
 mod list;
 mod outputs;
 mod report;
+mod run;
 mod serve;
 mod simulate;
 
@@ -23,8 +26,12 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run conformance cases against a target
+    Run(Box<run::Args>),
     /// List the cases, rules or seeded faults, one a line
     List(list::Args),
+    /// Show a rule with its source, a case with its script, or a seeded fault
+    Explain(explain::Args),
     /// Merge the shards of a run, or set several targets side by side
     Report(report::Args),
     /// Simulate a fabric under congestion, and write plots, a CSV and a pcap
@@ -74,7 +81,9 @@ pub(crate) fn print(text: &str) -> Result<(), Error> {
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
+        Command::Run(args) => run::run(*args),
         Command::List(args) => list::run(args),
+        Command::Explain(args) => explain::run(args),
         Command::Report(args) => report::run(args),
         Command::Simulate(args) => simulate::run(args),
         Command::Lab(args) => lab::run(args),

@@ -1,5 +1,36 @@
 //! Plays scripts against a target, with the oracle watching.
+//!
+//! ```
+//! use rocedrill::notation::Script;
+//! use rocedrill::runner::{Bench, Options, Verdict};
+//! use rocedrill::target::{OpenOptions, open};
+//!
+//! let script: Script = "> write-only psn=+1 ackreq\n< nak sequence psn=+0".parse()?;
+//! let mut bench = Bench::new(open("reference", &OpenOptions::default())?, Options::default())?;
+//! for played in bench.run_script(&script) {
+//!     assert_eq!(played.run.verdict, Verdict::Pass);
+//! }
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
+mod attempts;
+mod bench;
+mod case;
+mod inbox;
+mod log;
+mod pcap;
+mod peer;
+mod play;
 mod results;
+mod settle;
+mod setup;
+mod stage;
+mod suite;
+mod verdict;
+mod wait;
 
+pub use bench::{Bench, Options, Played};
+pub use case::{Case, SelectError, Shard, catalogue, select};
+pub use log::Recorded;
+pub use pcap::to_pcap;
 pub use results::{CaseResult, FORMAT, Finding, Results, Run, TargetInfo, TraceLine, Verdict};

@@ -1,8 +1,11 @@
 //! A target is a link, which carries frames, plus a control, which makes QPs, posts work and reads memory.
 
 mod open;
+mod reference;
+mod stepped;
 
 pub use open::{OpenOptions, open};
+pub use reference::reference_device;
 
 use roce_spec::control::{Reply, Request, TimedFrame};
 use roce_spec::time::{MILLISECOND, Nanos, SECOND};

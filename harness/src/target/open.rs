@@ -22,5 +22,8 @@ pub fn open(name: &str, options: &OpenOptions) -> Result<Target, TargetError> {
     if let Some(series) = name.strip_prefix("lab:").or((name == "lab").then_some(lab::SERIES[1])) {
         return lab::open(name, Machine::new(Kernel::debian(series)?));
     }
-    Err(TargetError(format!("there is no target `{name}`")))
+    match name {
+        "reference" => super::reference::open(options),
+        _ => Err(TargetError(format!("there is no target `{name}`; try `reference` or `lab`"))),
+    }
 }

@@ -1,0 +1,89 @@
+//! Repeats a run until its result can be trusted. A frame that the link lost must never become a failure.
+
+use std::collections::HashMap;
+
+use roce_spec::rules::Level;
+use roce_spec::wire::Route;
+
+use super::stage::Stage;
+use super::verdict::{Attempt, Signature};
+use super::{Bench, Played, Verdict};
+use crate::notation::Variant;
+
+const MAX_ATTEMPTS: u32 = 5;
+/// How many times a doubtful finding must come before it stands.
+const CONFIRMATIONS: u32 = 3;
+/// How many times in one run a target may be found dead.
+const MAX_DEATHS: u32 = 2;
+
+impl Attempt {
+    /// The doubt, if any, of each warning and failure.
+    fn objections(&self) -> impl Iterator<Item = Option<&Signature>> {
+        let pairs = self.played.run.findings.iter().zip(&self.doubts);
+        pairs.filter(|(finding, _)| finding.level > Level::Note).map(|(_, doubt)| doubt.as_ref())
+    }
+
+    /// The result, with only those doubtful warnings and failures that `stands` accepts.
+    fn conclude(self, strict: bool, stands: impl Fn(&Signature) -> bool) -> Played {
+        let Self { mut played, doubts, .. } = self;
+        let run = &mut played.run;
+        let mut doubts = doubts.iter();
+        run.findings.retain(|finding| {
+            doubts.next().and_then(Option::as_ref).is_none_or(&stands) || finding.level == Level::Note
+        });
+        match run.findings.iter().map(|finding| finding.level).max() {
+            None | Some(Level::Note) => {}
+            Some(Level::Warn) if !strict => (run.verdict, run.reason) = (Verdict::Warn, None),
+            Some(_) => (run.verdict, run.reason) = (Verdict::Fail, None),
+        }
+        played
+    }
+}
+
+impl Bench {
+    /// Plays one variant of a script along one route, as often as it takes to be sure.
+    pub fn run_variant(&mut self, variant: &Variant, route: Route) -> Played {
+        if let Some(reason) = variant.unsupported_by(&self.capabilities) {
+            return Played::unplayed(variant, &route, Verdict::Unsupported, Some(reason));
+        }
+        let (strict, exact) = (self.options.strict, self.target.timing.exact);
+        let mut sightings: HashMap<Signature, u32> = HashMap::new();
+        let mut proof: Option<Attempt> = None;
+        let (mut attempts, mut deaths) = (0, 0);
+        let mut played = loop {
+            let attempt = Stage::new(self, variant, route).attempt();
+            attempts += 1;
+            if attempt.played.dead && !self.is_interrupted() {
+                deaths += 1;
+                // If it cannot be restarted, the next attempt finds it dead as well, and says so.
+                let _ = self.target.control.revive();
+            }
+            if exact {
+                break attempt.conclude(strict, |_| true);
+            }
+            let mut doubts: Vec<_> = attempt.objections().flatten().cloned().collect();
+            doubts.sort();
+            doubts.dedup();
+            for signature in doubts.iter().filter(|_| !attempt.lossy) {
+                *sightings.entry(signature.clone()).or_default() += 1;
+            }
+            let stands = |signature: &Signature| sightings.get(signature).is_some_and(|count| *count >= CONFIRMATIONS);
+            let proven = attempt.objections().any(|doubt| doubt.is_none());
+            if doubts.iter().any(stands) || proven && doubts.is_empty() {
+                break attempt.conclude(strict, stands);
+            }
+            let clean = doubts.is_empty() && attempt.played.run.verdict != Verdict::Inconclusive;
+            if clean || attempts == MAX_ATTEMPTS || deaths == MAX_DEATHS || self.is_interrupted() {
+                let mut last = proof.unwrap_or(attempt);
+                if let Some((rule, ..)) = doubts.first() {
+                    last.played.run.verdict = Verdict::Inconclusive;
+                    last.played.run.reason = Some(format!("a finding under {rule} did not repeat; frames may be lost"));
+                }
+                break last.conclude(strict, |_| false);
+            }
+            proof = proof.or(proven.then_some(attempt));
+        };
+        played.run.attempts = attempts;
+        played
+    }
+}

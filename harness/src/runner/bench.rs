@@ -1,0 +1,124 @@
+//! A target that has been greeted, and what outlasts any one run on it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use roce_spec::control::{Capabilities, Identity, Reply, Request, VERSION};
+use roce_spec::wire::{Qpn, Route};
+
+use super::{Recorded, Run, TargetInfo, Verdict};
+use crate::notation::Variant;
+use crate::target::{Target, TargetError};
+
+const FIRST_QPN: u32 = 0x90_0000;
+/// Wide enough that a QPN which a target gets slightly wrong is not mistaken for an earlier run's.
+const QPN_STEP: u32 = 0x11;
+const QPN_COUNT: u32 = 0x6_0000;
+
+/// How to play scripts.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// Decides the starting PSNs.
+    pub seed: u64,
+    /// A warning fails its run.
+    pub strict: bool,
+    /// A `<` or check line that is not met is a finding. Without this they only pace, and the oracle alone judges.
+    pub check_lines: bool,
+    /// Write each run's trace.
+    pub trace: bool,
+    /// Once this is set, the run in hand ends as inconclusive and no other starts.
+    pub interrupt: Arc<AtomicBool>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { seed: 0, strict: false, check_lines: true, trace: true, interrupt: Arc::default() }
+    }
+}
+
+/// A run, and what went over the link.
+#[derive(Clone, Debug)]
+pub struct Played {
+    /// The result.
+    pub run: Run,
+    /// The frames of the attempt that the result describes.
+    pub frames: Vec<Recorded>,
+    /// The target could not be shown to be alive at the end.
+    pub dead: bool,
+}
+
+impl Played {
+    /// A run that has not been played.
+    pub(super) fn unplayed(variant: &Variant, route: &Route, verdict: Verdict, reason: Option<String>) -> Self {
+        let run = Run {
+            framing: route.framing,
+            vlan: route.vlan.map(|vlan| vlan.id),
+            sweep: variant.sweep.clone(),
+            verdict,
+            reason,
+            attempts: 0,
+            duration: 0,
+            exercised: Vec::new(),
+            findings: Vec::new(),
+            trace: Vec::new(),
+        };
+        Self { run, frames: Vec::new(), dead: false }
+    }
+}
+
+/// A target, ready for scripts.
+pub struct Bench {
+    /// The target. Scripts are played on each of its routes.
+    pub target: Target,
+    /// How scripts are played.
+    pub options: Options,
+    pub(super) capabilities: Capabilities,
+    identity: Identity,
+    qpns_issued: u32,
+}
+
+impl Bench {
+    /// Greets a target, and learns what it has.
+    pub fn new(mut target: Target, options: Options) -> Result<Self, TargetError> {
+        match target.control.request(&Request::Hello { version: VERSION })? {
+            Reply::Hello { version: VERSION, identity, capabilities } => {
+                Ok(Self { target, options, capabilities, identity, qpns_issued: 0 })
+            }
+            Reply::Hello { version, .. } => Err(TargetError(format!(
+                "the target speaks version {version} of the control protocol, and this rocedrill speaks {VERSION}"
+            ))),
+            Reply::Error { message } => Err(TargetError(format!("the target refused `hello`: {message}"))),
+            _ => Err(TargetError("the target did not answer `hello` with its own".into())),
+        }
+    }
+
+    /// What the target says it has.
+    pub fn capabilities(&self) -> &Capabilities {
+        &self.capabilities
+    }
+
+    /// The target, as reports describe it.
+    pub fn info(&self) -> TargetInfo {
+        let mut framings: Vec<_> = self.target.routes.iter().map(|route| route.framing).collect();
+        framings.sort();
+        framings.dedup();
+        let (identity, capabilities) = (self.identity.clone(), self.capabilities.clone());
+        TargetInfo { name: self.target.name.clone(), fault: None, identity, capabilities, framings }
+    }
+
+    pub(super) fn is_interrupted(&self) -> bool {
+        self.options.interrupt.load(Ordering::Relaxed)
+    }
+
+    /// A QPN for the harness's side that no recent connection has had.
+    pub(super) fn new_qpn(&mut self) -> Qpn {
+        self.qpns_issued = self.qpns_issued.wrapping_add(1);
+        Qpn::new(FIRST_QPN + self.qpns_issued % QPN_COUNT * QPN_STEP)
+    }
+
+    /// Whether [`Self::new_qpn`] has given out this one.
+    pub(super) fn has_issued(&self, qpn: Qpn) -> bool {
+        let offset = qpn.get().checked_sub(FIRST_QPN);
+        offset.is_some_and(|offset| offset % QPN_STEP == 0 && offset / QPN_STEP <= self.qpns_issued.min(QPN_COUNT))
+    }
+}

@@ -1,0 +1,247 @@
+//! What each line of a script does.
+
+use roce_spec::control::{Buffer, Completion, Feature, Receive, Request, Status, Verb, Work};
+use roce_spec::time::Nanos;
+use roce_spec::wire::{PKey, Qpn, Syndrome};
+
+use super::inbox::Search;
+use super::stage::{Connection, Halt, Stage};
+use super::wait::Watch;
+use crate::notation::plan::{Action, Content, ExpectedCompletion, Place, Post, Span, Step};
+use crate::notation::{Addressing, Direction, FrameSpec, pattern, render_frame};
+
+const FULL_MEMBER: u16 = 0x8000;
+
+/// A `<` or check line that did not come true.
+pub(super) struct Unmet {
+    pub script_line: usize,
+    pub trace_line: Option<usize>,
+    pub expected: String,
+    pub got: String,
+}
+
+/// What happened in place of what a line says, if it was not met.
+pub(super) type Instead = Option<String>;
+
+impl Stage<'_> {
+    /// Plays the script to its end, or to the first line that is not met.
+    pub fn play(&mut self) -> Result<Option<Unmet>, Halt> {
+        for step in &self.variant.steps {
+            self.log.script_line = step.line;
+            let Some(got) = self.step(step)? else { continue };
+            if self.bench.options.check_lines {
+                self.write(&format!("{}  # not met", step.text));
+                let expected = format!("`{}`", step.text);
+                return Ok(Some(Unmet { script_line: step.line, trace_line: self.log.last_line(), expected, got }));
+            }
+        }
+        Ok(None)
+    }
+
+    fn step(&mut self, step: &Step) -> Result<Instead, Halt> {
+        let (qp, qpn) = (step.qp, self.connections[step.qp].qpn);
+        let needed = match step.action {
+            Action::Completion(_) | Action::NoCompletion => Some(Feature::Completions),
+            Action::QpIs(_) => Some(Feature::QpState),
+            Action::Memory(..) => Some(Feature::Memory),
+            _ => None,
+        };
+        if let Some(feature) = needed.filter(|feature| !self.has(*feature)) {
+            self.skipped |= feature;
+            return self.idle(self.timing.quiet).map(|()| None);
+        }
+        match &step.action {
+            Action::Expect { alternatives, optional } => return self.expect(qp, alternatives, *optional),
+            Action::Nothing(span) => return self.nothing(step, span.unwrap_or(self.timing.quiet)),
+            Action::Completion(expected) => return self.completion(qp, expected),
+            Action::NoCompletion => return self.no_completion(step),
+            Action::QpIs(state) => {
+                let met = self
+                    .wait_for(Watch::Control, |stage| stage.poll().map(|()| stage.connections[qp].state == *state))?;
+                if !std::mem::replace(&mut self.connections[qp].state_shown, true) && met {
+                    self.write(&step.text);
+                }
+                return Ok((!met).then(|| format!("`{}`", self.connections[qp].describe_state())));
+            }
+            Action::Memory(place, content) => return self.check_memory(step, *place, content),
+            Action::Peer(action) => return self.peer_step(step, action),
+            Action::Send(spec) => {
+                // On a stepped clock, frames in a row reach the target together, as a burst does on a wire.
+                if !self.timing.exact {
+                    self.drain()?;
+                }
+                let connection = &self.connections[qp];
+                let frame = spec.build(&self.addressing(connection, Some(spec)), &connection.naming(&self.memory));
+                self.send(qp, frame, Some(&step.text))?;
+            }
+            Action::PostRecv(span) => {
+                let receive = Receive { id: self.new_id(None), buffer: self.buffer(*span) };
+                self.command(step, &Request::PostRecv { qpn, receive })?;
+            }
+            Action::Post(post) => {
+                let work = self.work(qp, post)?;
+                self.command(step, &Request::PostSend { qpn, work })?;
+            }
+            Action::Store(Place { area, offset }, content) => {
+                let bytes = self.bytes(Place { area: *area, offset: *offset }, content);
+                if let Some((_, held)) = &mut self.regions[*area] {
+                    held[*offset as usize..][..bytes.len()].copy_from_slice(&bytes);
+                }
+                self.command(step, &Request::WriteMemory { region: self.handle(*area), offset: *offset, bytes })?;
+            }
+            Action::SetState(state) => self.command(step, &Request::SetState { qpn, state: *state })?,
+            Action::Revoke(area) => self.command(step, &Request::RevokeRegion { region: self.handle(*area) })?,
+            Action::Reconnect(declared) => {
+                // Whatever has not been reported by now never will be.
+                self.drain()?;
+                self.poll()?;
+                self.write(&step.text);
+                self.stimulate();
+                self.connect(qp, declared)?;
+            }
+            Action::Wait(span) => {
+                self.write(&step.text);
+                self.idle(*span)?;
+            }
+        }
+        Ok(None)
+    }
+
+    fn command(&mut self, step: &Step, request: &Request) -> Result<(), Halt> {
+        self.drain()?;
+        self.write(&step.text);
+        self.stimulate();
+        self.request(request).map(drop)
+    }
+
+    pub fn addressing(&self, connection: &Connection, spec: Option<&FrameSpec>) -> Addressing {
+        let unused = |qpn: &Qpn| self.connections.iter().all(|other| other.qpn != *qpn);
+        let unknown_qpn = (0x5A_5A00..).map(|bits| Qpn::new(connection.qpn.get() ^ bits)).find(unused);
+        let psn = spec.and_then(|spec| spec.psn(Direction::ToTarget, &connection.naming(&self.memory)));
+        let refuses = matches!(spec.and_then(|spec| spec.syndrome), Some(Syndrome::Nak(_) | Syndrome::Rnr(_)));
+        Addressing {
+            route: self.route,
+            qpn: connection.qpn,
+            unknown_qpn: unknown_qpn.unwrap_or_default(),
+            pkey: PKey(connection.settings.pkey.0 | FULL_MEMBER),
+            msn: connection.inbox.msn(psn.unwrap_or(connection.settings.send_psn) - u32::from(refuses)),
+        }
+    }
+
+    fn new_id(&mut self, verb: Option<Verb>) -> u64 {
+        self.posted.push(verb);
+        self.posted.len() as u64
+    }
+
+    fn buffer(&self, Span { place, len, bad_key }: Span) -> Buffer {
+        Buffer { region: self.handle(place.area), offset: place.offset, len, bad_key }
+    }
+
+    fn work(&mut self, qp: usize, Post { work, span, remote, invalidate }: &Post) -> Result<Work, Halt> {
+        if let Some(peer) = self.peer.as_mut().filter(|_| work.verb == Verb::Send || work.immediate.is_some()) {
+            peer.post_receive(qp, remote.offset, span.len)?;
+        }
+        Ok(Work {
+            id: self.new_id(Some(work.verb)),
+            buffer: self.buffer(*span),
+            remote_address: self.memory[remote.area].address + remote.offset,
+            rkey: self.memory[remote.area].rkey,
+            invalidate: invalidate.map(|key| self.connections[qp].naming(&self.memory).key(key)),
+            ..*work
+        })
+    }
+
+    fn take(&mut self, qp: usize, line: &[FrameSpec], skip: &mut usize, reuse: bool) -> bool {
+        let mut inbox = std::mem::take(&mut self.connections[qp].inbox);
+        let search = Search { skip: std::mem::replace(skip, inbox.len()), stimulus: self.stimuli, reuse };
+        let taken = inbox.take(line, &self.log.frames, &self.connections[qp].naming(&self.memory), search);
+        self.connections[qp].inbox = inbox;
+        taken
+    }
+
+    fn expect(&mut self, qp: usize, line: &[FrameSpec], optional: bool) -> Result<Instead, Halt> {
+        let mut skip = 0;
+        // An earlier response that covers the line will do, but only once a new one has had its chance.
+        let met = self.wait_briefly(self.timing.quiet, |stage| stage.take(qp, line, &mut skip, false))?
+            || self.take(qp, line, &mut 0, true)
+            || optional
+            || self.wait_for(Watch::Link, |stage| Ok(stage.take(qp, line, &mut skip, false)))?;
+        let latest = self.connections[qp].inbox.unclaimed().next_back();
+        Ok((!met).then(|| latest.map_or("no frame".into(), |frame| self.quote(qp, frame))))
+    }
+
+    fn quote(&self, qp: usize, frame: usize) -> String {
+        let naming = self.connections[qp].naming(&self.memory);
+        format!("`{}`", render_frame(&self.log.frames[frame].bytes, Direction::FromTarget, &naming))
+    }
+
+    fn nothing(&mut self, step: &Step, span: Nanos) -> Result<Instead, Halt> {
+        self.idle(span)?;
+        let intruder = self.connections[step.qp].inbox.intruder(self.stimuli);
+        if intruder.is_none() {
+            self.write(&step.text);
+        }
+        Ok(intruder.map(|frame| self.quote(step.qp, frame)))
+    }
+
+    fn completion(&mut self, qp: usize, expected: &ExpectedCompletion) -> Result<Instead, Halt> {
+        let next = |stage: &Self| {
+            stage.connections[qp].completions.iter().position(|(verb, _)| verb.is_some() == expected.verb.is_some())
+        };
+        self.wait_for(Watch::Control, |stage| {
+            Ok(next(stage).is_some() || stage.poll().map(|()| next(stage).is_some())?)
+        })?;
+        let Some((verb, found)) = next(self).and_then(|index| self.connections[qp].completions.remove(index)) else {
+            return Ok(Some("no completion".into()));
+        };
+        let Completion { status, len, immediate, invalidated, .. } = found;
+        let connection = &self.connections[qp];
+        let met = verb == expected.verb
+            && expected.status.map_or(status != Status::Success, |wanted| wanted == status)
+            && expected.len.is_none_or(|wanted| wanted == len)
+            && expected.immediate.is_none_or(|wanted| Some(wanted) == immediate)
+            && expected.invalidated.is_none_or(|key| Some(connection.naming(&self.memory).key(key)) == invalidated);
+        Ok((!met).then(|| format!("`{}`", connection.describe(verb, &found, &self.memory))))
+    }
+
+    fn no_completion(&mut self, step: &Step) -> Result<Instead, Halt> {
+        self.idle(self.timing.quiet)?;
+        self.poll()?;
+        let connection = &self.connections[step.qp];
+        let found = connection.completions.front().map(|(verb, found)| connection.describe(*verb, found, &self.memory));
+        if found.is_none() {
+            self.write(&step.text);
+        }
+        Ok(found.map(|line| format!("`{line}`")))
+    }
+
+    fn bytes(&self, place: Place, content: &Content) -> Vec<u8> {
+        match *content {
+            Content::Bytes(ref bytes) => bytes.clone(),
+            Content::Pattern { number, len } => pattern(number, len),
+            Content::U64(value) if self.bench.capabilities.big_endian => value.to_be_bytes().into(),
+            Content::U64(value) => value.to_le_bytes().into(),
+            Content::Unchanged { len } => self.regions[place.area]
+                .as_ref()
+                .map_or(Vec::new(), |(_, held)| held[place.offset as usize..][..len].into()),
+        }
+    }
+
+    fn check_memory(&mut self, step: &Step, place: Place, content: &Content) -> Result<Instead, Halt> {
+        let wanted = self.bytes(place, content);
+        let mut difference = None;
+        self.wait_for(Watch::Control, |stage| {
+            let held = stage.read_memory(place.area)?;
+            let pairs = held[place.offset as usize..].iter().zip(&wanted).zip(place.offset..);
+            difference =
+                pairs.into_iter().find(|((found, wanted), _)| found != wanted).map(|((found, wanted), offset)| {
+                    format!("{found:#04x} in place of {wanted:#04x} at {}+{offset}", stage.memory[place.area].name)
+                });
+            Ok(difference.is_none())
+        })?;
+        if difference.is_none() {
+            self.write(&step.text);
+        }
+        Ok(difference)
+    }
+}

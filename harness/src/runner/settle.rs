@@ -1,0 +1,99 @@
+//! The end of a run: fence the responders, wait out what is owed, let state catch up, and prove the target alive.
+
+use std::sync::LazyLock;
+
+use roce_spec::control::Feature;
+use roce_spec::oracle::Event;
+use roce_spec::time::Nanos;
+use roce_spec::wire::{Opcode, Packet};
+
+use super::stage::{Halt, Stage, alarm_line};
+use super::wait::Watch;
+use crate::notation::{Direction, Script, render_frame};
+
+/// Exchanges that any live target completes: those for a responder, and then those for one that is none.
+static ROUND_TRIPS: LazyLock<[Vec<Script>; 2]> = LazyLock::new(|| {
+    let parse = |texts: &[&str]| texts.iter().filter_map(|text| text.parse().ok()).collect();
+    [
+        parse(&[
+            "region buf size=64 access=write\n> write-only psn=+0 va=buf len=8 ackreq",
+            "region buf size=64 access=read\n> read psn=+0 va=buf len=8",
+            "post recv len=8\n> send-only psn=+0 len=8 ackreq",
+        ]),
+        parse(&["post write len=8", "post send len=8", "post read len=8"]),
+    ]
+});
+
+impl Stage<'_> {
+    /// Gathers all that the oracle needs for its last word. Gives the time of that, if the target is alive.
+    pub fn settle(&mut self) -> Result<Option<Nanos>, Halt> {
+        self.log.script_line = 0;
+        self.drain()?;
+        self.log.script_end = Some(self.log.trace.len());
+        let answered = self.probe()?;
+        // A probe fences only a responder. On a stepped clock the wait costs nothing.
+        if answered < self.connections.len() || self.posted.iter().any(Option::is_some) || self.timing.exact {
+            self.idle(self.timing.quiet)?;
+        }
+        self.wait_for(Watch::Link, |stage| Ok(stage.log.oracle.owes().is_none()))?;
+        let mut looked = 0;
+        self.wait_for(Watch::Control, |stage| {
+            looked = stage.now();
+            stage.poll()?;
+            for area in 0..stage.regions.len() {
+                if stage.regions[area].is_some() && stage.has(Feature::Memory) {
+                    stage.read_memory(area)?;
+                }
+            }
+            Ok(!stage.log.oracle.would_object(looked))
+        })?;
+        Ok((answered > 0 || self.round_trip()?).then_some(looked))
+    }
+
+    /// Sends each responder that can take one a request which changes nothing, and counts those that answer.
+    fn probe(&mut self) -> Result<usize, Halt> {
+        let mut probes = Vec::new();
+        for qp in 0..self.connections.len() {
+            let connection = &self.connections[qp];
+            let Some(psn) = self.log.oracle.probe(connection.qpn) else { continue };
+            let mut packet = Packet::new(Opcode::WRITE_ONLY, connection.qpn, psn, &[]);
+            (packet.bth.ack_request, packet.bth.pkey) = (true, self.addressing(connection, None).pkey);
+            let frame = packet.build(&self.route);
+            let line =
+                self.bench.options.trace.then(|| render_frame(&frame, Direction::ToTarget, &connection.naming(&[])));
+            self.send(qp, frame, Some(&format!("{}  # probe", line.unwrap_or_default())))?;
+            self.connections[qp].inbox.acknowledged = None;
+            probes.push((qp, psn));
+        }
+        let answered = |stage: &Self| {
+            probes.iter().filter(|(qp, psn)| stage.connections[*qp].inbox.acknowledged == Some(*psn)).count()
+        };
+        self.wait_for(Watch::Link, |stage| Ok(answered(stage) == probes.len() || stage.log.oracle.owes().is_none()))?;
+        Ok(answered(self))
+    }
+
+    /// Whether the target, reset, still sends a frame when it must.
+    fn round_trip(&mut self) -> Result<bool, Halt> {
+        let scripts = &ROUND_TRIPS[usize::from(!self.has(Feature::Responder))];
+        let capabilities = self.bench.capabilities.clone();
+        let variants = scripts.iter().flat_map(Script::variants);
+        for variant in variants.filter(|variant| variant.unsupported_by(&capabilities).is_none()).take(2) {
+            let mut trip = Stage::new(self.bench, variant, self.route);
+            trip.set_up()?;
+            trip.play()?;
+            if trip.wait_briefly(trip.timing.patience, |trip| trip.heard > 0)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Shows the oracle any damage that can be seen from outside the target.
+    pub fn raise_alarms(&mut self) {
+        for alarm in self.bench.target.control.alarms() {
+            let now = self.now();
+            self.log.write(now, || alarm_line(&alarm));
+            self.log.observe(now, Event::Alarm(&alarm));
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! Gives a run its fresh QPs, regions and windows.
+
+use roce_spec::control::{Feature, Path, QpSettings, QpState, Reply, Request};
+use roce_spec::wire::{Psn, RKey};
+
+use super::inbox::Inbox;
+use super::peer::Peer;
+use super::stage::{Connection, Halt, Stage, wrong_reply};
+use crate::notation::plan::{Action, AreaKind, Qp};
+use crate::notation::{NamedMemory, pattern};
+
+/// The harness's own memory, when no peer gives it a real address and key.
+const REMOTE_ADDRESS: u64 = 0x7E57_0000_0000;
+const REMOTE_KEY: RKey = RKey(0x00C0_FFEE);
+/// Regions take their patterns from here on, clear of those of payloads.
+const FIRST_REGION_PATTERN: u64 = 1 << 31;
+/// How far a reconnect moves the starting PSNs.
+const GENERATION_STRIDE: u32 = 0x12_3456;
+
+impl Stage<'_> {
+    pub fn set_up(&mut self) -> Result<(), Halt> {
+        self.request(&Request::Reset)?;
+        self.drain()?;
+        let variant = self.variant;
+        for (index, qp) in variant.qps.iter().enumerate() {
+            let request = Request::CreateQp { pd: qp.pd };
+            let Reply::Qp { qpn } = self.request(&request)? else { return Err(wrong_reply(&request)) };
+            self.connections.push(Connection {
+                qpn,
+                label: (index > 0).then(|| qp.name.clone()),
+                settings: qp.settings,
+                generation: 0,
+                state: QpState::Reset,
+                state_shown: false,
+                inbox: Inbox::default(),
+                completions: Default::default(),
+            });
+            self.connect(index, qp)?;
+        }
+        for (index, area) in variant.areas.iter().enumerate() {
+            let (address, rkey) = self.create(index)?;
+            self.regions.resize(index + 1, None);
+            self.memory.push(NamedMemory { name: area.name.clone(), address, size: area.size, rkey });
+        }
+        self.last_stimulus = self.now();
+        Ok(())
+    }
+
+    /// Makes an area, and gives its address and key.
+    fn create(&mut self, index: usize) -> Result<(u64, RKey), Halt> {
+        let size = self.variant.areas[index].size;
+        let content = || pattern(FIRST_REGION_PATTERN + index as u64, size as usize);
+        match self.variant.areas[index].kind {
+            AreaKind::Remote if self.variant.steps.iter().any(|step| matches!(step.action, Action::Peer(_))) => {
+                let peer = self.peer.insert(Peer::new(&self.route, self.timing, content())?);
+                Ok((peer.address, peer.rkey))
+            }
+            AreaKind::Remote => Ok((REMOTE_ADDRESS, REMOTE_KEY)),
+            AreaKind::Region { access, pd } => {
+                let request = Request::CreateRegion { pd, size, access };
+                let Reply::Region { region, address, rkey } = self.request(&request)? else {
+                    return Err(wrong_reply(&request));
+                };
+                let bytes = content();
+                if self.has(Feature::Memory) {
+                    self.request(&Request::WriteMemory { region, offset: 0, bytes: bytes.clone() })?;
+                }
+                self.regions.push(Some((region, bytes)));
+                Ok((address, rkey))
+            }
+            AreaKind::Window { region, qp } => {
+                let request = Request::BindWindow { qpn: self.connections[qp].qpn, region: self.handle(region) };
+                let Reply::Window { rkey } = self.request(&request)? else { return Err(wrong_reply(&request)) };
+                Ok((self.memory[region].address, rkey))
+            }
+        }
+    }
+
+    /// Connects a QP to a new QPN of the harness's, with new starting PSNs.
+    pub fn connect(&mut self, index: usize, qp: &Qp) -> Result<(), Halt> {
+        // One to three packets fit before the wrap, and the two directions differ.
+        let turn = (self.bench.options.seed % 3) as u32 + index as u32;
+        let start =
+            |turn: u32| Psn::new(0) - 1 - turn % 3 + self.connections[index].generation.wrapping_mul(GENERATION_STRIDE);
+        let depth = self.bench.capabilities.max_rd_atomic;
+        let settings = QpSettings {
+            receive_psn: start(turn),
+            send_psn: start(turn + 1),
+            remote_qpn: self.bench.new_qpn(),
+            max_rd_atomic: qp.settings.max_rd_atomic.min(depth),
+            max_dest_rd_atomic: qp.settings.max_dest_rd_atomic.min(depth),
+            ..qp.settings
+        };
+        let path = Path {
+            framing: self.route.framing,
+            local: self.route.destination,
+            remote: self.route.source,
+            remote_mac: self.route.source_mac,
+            vlan: self.route.vlan.map(|vlan| vlan.id),
+            priority: qp.priority,
+            traffic_class: qp.traffic_class,
+            hop_limit: qp.hop_limit,
+        };
+        let request = Request::Connect { qpn: self.connections[index].qpn, path, settings, state: qp.state };
+        let Reply::Connected { settings } = self.request(&request)? else { return Err(wrong_reply(&request)) };
+        let connection = &mut self.connections[index];
+        (connection.settings, connection.state, connection.inbox) = (settings, qp.state, Inbox::default());
+        connection.generation += 1;
+        if let Some(peer) = &mut self.peer {
+            peer.release(index);
+        }
+        Ok(())
+    }
+}

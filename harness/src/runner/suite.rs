@@ -1,0 +1,112 @@
+//! From runs to cases, and from cases to results.
+
+use std::collections::HashSet;
+
+use roce_spec::rules::Level;
+use roce_spec::wire::Route;
+
+use super::{Bench, Case, CaseResult, FORMAT, Finding, Played, Results, Verdict};
+use crate::notation::Script;
+
+/// A route is given up once this many cases in a row have found the target dead on it.
+const MAX_DEAD_CASES: u32 = 3;
+/// In real time a failure is slow to confirm, so a sweep stops after this many.
+const MAX_CONFIRMED_FAILURES: usize = 3;
+
+const NO_ANSWER: &str = "the target stopped answering";
+const INTERRUPTED: &str = "interrupted";
+
+impl Bench {
+    /// Plays every variant of a script along every route that it applies to.
+    pub fn run_script(&mut self, script: &Script) -> Vec<Played> {
+        self.run_routes(script, &mut vec![0; self.target.routes.len()])
+    }
+
+    /// `dead_cases` counts, for each route, the cases in a row that have found the target dead.
+    fn run_routes(&mut self, script: &Script, dead_cases: &mut [u32]) -> Vec<Played> {
+        let mut all = Vec::new();
+        for (route, dead_cases) in self.target.routes.clone().into_iter().zip(dead_cases) {
+            if script.framings().contains(&route.framing) {
+                let runs = self.run_route(script, route, *dead_cases >= MAX_DEAD_CASES);
+                if let Some(last) = runs.iter().rfind(|played| played.run.attempts > 0) {
+                    // A case that crashes a target which can be restarted has a verdict, and says nothing of the next.
+                    *dead_cases = if last.dead && last.run.verdict != Verdict::Fail { *dead_cases + 1 } else { 0 };
+                }
+                all.extend(runs);
+            }
+        }
+        all
+    }
+
+    fn run_route(&mut self, script: &Script, route: Route, given_up: bool) -> Vec<Played> {
+        let mut runs: Vec<Played> = Vec::new();
+        for variant in script.variants() {
+            let failures = runs.iter().filter(|played| played.run.verdict == Verdict::Fail).count();
+            let excuse = if self.is_interrupted() {
+                Some(INTERRUPTED)
+            } else if given_up || runs.iter().any(|played| played.dead) {
+                Some(NO_ANSWER)
+            } else {
+                (failures >= MAX_CONFIRMED_FAILURES && !self.target.timing.exact)
+                    .then_some("the case has already failed")
+            };
+            runs.push(match excuse.filter(|_| variant.unsupported_by(&self.capabilities).is_none()) {
+                Some(excuse) => {
+                    Played::unplayed(variant, &route, Verdict::Inconclusive, Some(format!("not run: {excuse}")))
+                }
+                None => self.run_variant(variant, route),
+            });
+        }
+        runs
+    }
+
+    /// Runs cases in order, and hands each to `on_case` as it ends. Every case gets a result, whatever befalls.
+    pub fn run_cases(&mut self, cases: &[Case], mut on_case: impl FnMut(&CaseResult, &[Played])) -> Results {
+        let mut dead_cases = vec![0; self.target.routes.len()];
+        let mut noted = HashSet::new();
+        let mut results = Vec::with_capacity(cases.len());
+        for case in cases {
+            let played = self.run_routes(&case.script, &mut dead_cases);
+            let mut result = summarise(case, &played);
+            result.findings.retain(|finding| {
+                finding.level > Level::Note || noted.insert((finding.rule.clone(), finding.expected.clone()))
+            });
+            on_case(&result, &played);
+            results.push(result);
+        }
+        let given_up = dead_cases.iter().any(|count| *count >= MAX_DEAD_CASES);
+        Results {
+            format: FORMAT,
+            version: env!("CARGO_PKG_VERSION").into(),
+            target: self.info(),
+            seed: self.options.seed,
+            strict: self.options.strict,
+            shard: None,
+            unfinished: self
+                .is_interrupted()
+                .then_some(INTERRUPTED)
+                .or(given_up.then_some(NO_ANSWER))
+                .map(String::from),
+            cases: results,
+        }
+    }
+}
+
+fn summarise(case: &Case, played: &[Played]) -> CaseResult {
+    let runs: Vec<_> = played.iter().map(|played| played.run.clone()).collect();
+    let (verdict, reason) = match runs.iter().rev().max_by_key(|run| run.verdict) {
+        Some(worst) => (worst.verdict, worst.reason.clone()),
+        None => {
+            let framings: Vec<_> = case.script.framings().iter().map(ToString::to_string).collect();
+            (Verdict::Unsupported, Some(format!("it applies only to {}", framings.join(" and "))))
+        }
+    };
+    let mut findings: Vec<Finding> = Vec::new();
+    for finding in runs.iter().flat_map(|run| &run.findings) {
+        if !findings.iter().any(|earlier| earlier.rule == finding.rule && earlier.level == finding.level) {
+            findings.push(finding.clone());
+        }
+    }
+    let rules = case.script.rules().iter().map(|rule| rule.id.into()).collect();
+    CaseResult { id: case.id.clone(), purpose: case.script.purpose().into(), rules, verdict, reason, findings, runs }
+}

@@ -1,0 +1,118 @@
+//! Waiting: for a frame, for the control to show something, or for nothing. Every wait ends.
+
+use roce_spec::oracle::Event;
+use roce_spec::time::{Nanos, SECOND, ack_timeout};
+
+use super::stage::{Halt, Stage};
+
+/// How often frames that bring nothing new, such as resends, may prolong one wait.
+const MAX_EXTENSIONS: u32 = 32;
+/// The longest timer that is waited out in real time.
+const LONGEST_REAL_TIMER: Nanos = 20 * SECOND;
+/// A timeout may come this many times later than its code says.
+const TIMEOUT_SLACK: Nanos = 4;
+
+/// How a wait looks for its condition.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Watch {
+    /// After each frame.
+    Link,
+    /// At intervals too, since the control gives no notice.
+    Control,
+}
+
+impl Stage<'_> {
+    /// Lets the peer act, and waits until `deadline` for one frame. Says whether anything was sent or received.
+    fn pump(&mut self, deadline: Nanos) -> Result<bool, Halt> {
+        let now = self.now();
+        let Some(peer) = &mut self.peer else { return self.receive(deadline) };
+        let Some((qp, frame)) = peer.poll_frame(now) else {
+            let wake = peer.next_deadline().map_or(deadline, |at| at.min(deadline));
+            return self.receive(wake);
+        };
+        self.send(qp, frame, None)?;
+        self.progress += 1;
+        self.drain().map(|()| true)
+    }
+
+    /// Lets `span` pass.
+    pub fn idle(&mut self, span: Nanos) -> Result<(), Halt> {
+        let deadline = self.now() + span;
+        while self.now() < deadline {
+            self.pump(deadline)?;
+        }
+        self.drain()?;
+        self.mark_quiet();
+        Ok(())
+    }
+
+    /// Tells the oracle, if the quiet time has passed since the last stimulus.
+    fn mark_quiet(&mut self) {
+        let now = self.now();
+        if now >= self.last_stimulus + self.timing.quiet {
+            self.log.observe(now, Event::Quiet);
+        }
+    }
+
+    /// Waits up to `span` for `met`, and says whether it came about.
+    pub fn wait_briefly(&mut self, span: Nanos, mut met: impl FnMut(&mut Self) -> bool) -> Result<bool, Halt> {
+        let deadline = self.now() + span;
+        while !met(self) {
+            if !self.pump(deadline)? && self.now() >= deadline {
+                self.mark_quiet();
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Waits for something that must come: for the target's patience, after any timer that is running.
+    pub fn wait_for(
+        &mut self,
+        watch: Watch,
+        mut met: impl FnMut(&mut Self) -> Result<bool, Halt>,
+    ) -> Result<bool, Halt> {
+        let mut deadline = self.deadline(watch);
+        let (mut extensions, mut interval) = (0, (self.timing.quiet / 32).max(1));
+        loop {
+            // The clock is read first, so that the last look comes after the deadline however slow this host is.
+            let now = self.now();
+            if now >= deadline {
+                self.drain()?;
+            }
+            if met(self)? {
+                return Ok(true);
+            }
+            if now >= deadline {
+                self.mark_quiet();
+                return Ok(false);
+            }
+            let (heard, progress) = (self.heard, self.progress);
+            if watch == Watch::Link {
+                self.pump(deadline)?;
+            } else {
+                let pause = deadline.min(self.now() + interval);
+                while self.pump(pause)? || self.now() < pause {}
+                interval = (interval * 2).min(self.timing.patience / 8).max(1);
+            }
+            let repeated = self.heard > heard && self.progress == progress;
+            extensions += u32::from(repeated);
+            if self.progress > progress || repeated && extensions <= MAX_EXTENSIONS {
+                deadline = self.deadline(watch);
+            }
+        }
+    }
+
+    fn deadline(&mut self, watch: Watch) -> Nanos {
+        let now = self.now();
+        let mut timer = self.log.oracle.owes().map_or(0, |due| due.saturating_sub(now));
+        if watch == Watch::Control && self.posted.iter().any(Option::is_some) {
+            // The last timeout of all sends no frame, and shows only in a completion.
+            let floor = self.bench.capabilities.min_timeout;
+            let codes = self.connections.iter().map(|connection| connection.settings.timeout).filter(|code| *code != 0);
+            let longest = codes.max().and_then(|code| ack_timeout(code.max(floor)));
+            timer = timer.max(longest.unwrap_or(0) * TIMEOUT_SLACK);
+        }
+        now + self.timing.patience + if self.timing.exact { timer } else { timer.min(LONGEST_REAL_TIMER) }
+    }
+}

@@ -1,0 +1,51 @@
+//! The reference endpoint as a target, in process and on a stepped clock.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use roce_spec::control::{Reply, Request};
+use roce_spec::endpoint::{Config, Device, Policy, faults};
+use roce_spec::wire::{Framing, Mac, Route};
+
+use super::{Control, OpenOptions, Target, TargetError};
+use crate::notation::closest;
+
+const HARNESS: u8 = 1;
+const ENDPOINT: u8 = 2;
+
+impl Control for Device {
+    fn request(&mut self, request: &Request) -> Result<Reply, TargetError> {
+        Ok(Device::request(self, request))
+    }
+}
+
+/// A host's addresses, from the ranges that are set aside for documentation.
+fn addresses(framing: Framing, host: u8) -> (Mac, IpAddr) {
+    let address = match framing {
+        Framing::Ipv4 => Ipv4Addr::new(192, 0, 2, host).into(),
+        Framing::V1 | Framing::Ipv6 => Ipv6Addr::new(0x2001, 0xDB8, 0, 0, 0, 0, 0, host.into()).into(),
+    };
+    (Mac([2, 0, 0, 0, 0, host]), address)
+}
+
+/// The reference endpoint in the style and with the fault that `options` pick, and a route to it in each framing.
+pub fn reference_device(options: &OpenOptions) -> Result<(Device, Vec<Route>), TargetError> {
+    let find = |id: &str| {
+        faults::find(id).ok_or_else(|| match closest(id, faults::all().map(|fault| fault.id)) {
+            Some(near) => TargetError(format!("there is no fault `{id}`; did you mean `{near}`?")),
+            None => TargetError(format!("there is no fault `{id}`; see `rocedrill list faults`")),
+        })
+    };
+    let routes =
+        Framing::ALL.map(|framing| Route::new(framing, addresses(framing, HARNESS), addresses(framing, ENDPOINT)));
+    let config = Config {
+        mac: routes[0].destination_mac,
+        addresses: routes.iter().map(|route| route.destination).collect(),
+        policy: Policy::from_seed(options.seed),
+        seed: options.seed,
+    };
+    Ok((Device::new(config, options.fault.as_deref().map(find).transpose()?), routes.into()))
+}
+
+pub(super) fn open(options: &OpenOptions) -> Result<Target, TargetError> {
+    reference_device(options).map(|(device, routes)| Target::stepped("reference", device, routes))
+}
