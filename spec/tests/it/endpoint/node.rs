@@ -1,10 +1,11 @@
-//! A device with one connected QP and one region.
+//! A device with one connected QP and one region, and an oracle at its port.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use enumset::EnumSet;
-use roce_spec::control::{Activity, Buffer, Path, QpSettings, QpState, Reply, Request};
+use roce_spec::control::{Activity, Buffer, Path, QpSettings, QpState, Reply, Request, VERSION};
 use roce_spec::endpoint::{Config, Device, Policy};
+use roce_spec::oracle::{Event, Oracle, Setup};
 use roce_spec::time::Nanos;
 use roce_spec::wire::{Framing, Mac, Qpn, RKey};
 
@@ -19,6 +20,7 @@ pub fn station(side: u8, framing: Framing) -> (Mac, IpAddr) {
 
 pub struct Node {
     pub device: Device,
+    pub oracle: Oracle,
     pub now: Nanos,
     pub qpn: Qpn,
     pub address: u64,
@@ -29,10 +31,14 @@ pub struct Node {
 impl Node {
     pub fn new(side: u8, framing: Framing, policy: Policy, size: u64) -> Self {
         let ((mac, local), (remote_mac, remote)) = (station(side, framing), station(1 - side, framing));
-        let device = Device::new(Config { mac, addresses: vec![local], policy, seed: side.into() }, None);
+        let mut device = Device::new(Config { mac, addresses: vec![local], policy, seed: side.into() }, None);
+        let Reply::Hello { capabilities, .. } = device.request(&Request::Hello { version: VERSION }) else {
+            panic!("no hello")
+        };
+        let oracle = Oracle::new(Setup { capabilities, ..Setup::default() });
         let path =
             Path { framing, local, remote, remote_mac, vlan: None, priority: 0, traffic_class: 0, hop_limit: 64 };
-        let mut node = Self { device, now: 0, qpn: Qpn::default(), address: 0, rkey: RKey::default(), path };
+        let mut node = Self { device, oracle, now: 0, qpn: Qpn::default(), address: 0, rkey: RKey::default(), path };
         let Reply::Qp { qpn } = node.ask(Request::CreateQp { pd: 0 }) else { panic!("no QP") };
         let region = node.ask(Request::CreateRegion { pd: 0, size, access: EnumSet::all() });
         let Reply::Region { address, rkey, .. } = region else { panic!("no region") };
@@ -43,6 +49,7 @@ impl Node {
     pub fn ask(&mut self, request: Request) -> Reply {
         let reply = self.device.handle_request(self.now, &request);
         assert!(!matches!(reply, Reply::Error { .. }), "{request:?} got {reply:?}");
+        self.oracle.observe(self.now, Event::Control { request: &request, reply: &reply });
         reply
     }
 
@@ -51,11 +58,12 @@ impl Node {
     }
 
     pub fn receive(&mut self, frame: &[u8]) {
+        self.oracle.observe(self.now, Event::ToTarget(frame));
         self.device.handle_frame(self.now, frame);
     }
 
     pub fn transmit(&mut self) -> Option<Vec<u8>> {
-        self.device.poll_frame(self.now)
+        self.device.poll_frame(self.now).inspect(|frame| self.oracle.observe(self.now, Event::FromTarget(frame)))
     }
 
     pub fn poll(&mut self) -> Activity {

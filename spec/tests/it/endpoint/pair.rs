@@ -6,6 +6,8 @@ use fastrand::Rng;
 use proptest::prelude::*;
 use roce_spec::control::{Completion, CompletionKind, QpSettings, Receive, Request, Status, Verb, Work};
 use roce_spec::endpoint::Policy;
+use roce_spec::oracle::Event;
+use roce_spec::rules::Level;
 use roce_spec::time::{MICROSECOND, MILLISECOND, Nanos};
 use roce_spec::wire::{Framing, Mtu, Psn};
 
@@ -23,7 +25,7 @@ const COUNTER: usize = 4 * WRITTEN;
 /// The ids of receives follow those of work.
 const FIRST_RECEIVE: u64 = 100;
 
-enum Event {
+enum Step {
     Arrival(Vec<u8>),
     Post(Request),
 }
@@ -34,7 +36,7 @@ struct Pair {
     /// The chance of each kind of mishap, in percent.
     mishaps: u8,
     /// What is still to happen, by time and then by order of entry, and to which node.
-    agenda: BTreeMap<(Nanos, usize), (usize, Event)>,
+    agenda: BTreeMap<(Nanos, usize), (usize, Step)>,
     entries: usize,
     works: [Vec<Work>; 2],
     completions: [Vec<Completion>; 2],
@@ -69,9 +71,9 @@ impl Pair {
         pair
     }
 
-    fn schedule(&mut self, at: Nanos, side: usize, event: Event) {
+    fn schedule(&mut self, at: Nanos, side: usize, step: Step) {
         self.entries += 1;
-        self.agenda.insert((at, self.entries), (side, event));
+        self.agenda.insert((at, self.entries), (side, step));
     }
 
     /// Plans a node's work, and the peer's receives for it, some of which come late.
@@ -80,13 +82,13 @@ impl Pair {
         for slot in 0..WORKS {
             let work = self.random_work(side, slot);
             work_at += self.rng.u64(..2) * self.rng.u64(..400 * MICROSECOND);
-            self.schedule(work_at, side, Event::Post(Request::PostSend { qpn: self.nodes[side].qpn, work }));
+            self.schedule(work_at, side, Step::Post(Request::PostSend { qpn: self.nodes[side].qpn, work }));
             self.works[side].push(work);
             if uses_receive(&work) {
                 let (id, buffer) = (FIRST_RECEIVE + work.id, buffer(RECEIVED + slot * SLOT, SLOT as u32));
                 let post = Request::PostRecv { qpn: self.nodes[1 - side].qpn, receive: Receive { id, buffer } };
                 receive_at += self.rng.u64(..2) * self.rng.u64(..2 * MILLISECOND);
-                self.schedule(receive_at, 1 - side, Event::Post(post));
+                self.schedule(receive_at, 1 - side, Step::Post(post));
             }
         }
     }
@@ -118,7 +120,7 @@ impl Pair {
         let [lost, doubled] = [0; 2].map(|_| self.rng.u8(..100) < self.mishaps);
         for _ in 0..usize::from(!lost) + usize::from(doubled) {
             let delay = if self.rng.u8(..100) < self.mishaps { self.rng.u64(..600 * MICROSECOND) } else { 0 };
-            self.schedule(now + 5 * MICROSECOND + delay, to, Event::Arrival(frame.to_vec()));
+            self.schedule(now + 5 * MICROSECOND + delay, to, Step::Arrival(frame.to_vec()));
         }
     }
 
@@ -129,8 +131,8 @@ impl Pair {
             self.nodes.iter_mut().for_each(|node| node.now = node.now.max(now));
             while let Some(entry) = self.agenda.first_entry().filter(|entry| entry.key().0 <= now) {
                 match entry.remove() {
-                    (side, Event::Arrival(frame)) => self.nodes[side].receive(&frame),
-                    (side, Event::Post(request)) => drop(self.nodes[side].ask(request)),
+                    (side, Step::Arrival(frame)) => self.nodes[side].receive(&frame),
+                    (side, Step::Post(request)) => drop(self.nodes[side].ask(request)),
                 }
             }
             for side in 0..2 {
@@ -183,9 +185,15 @@ proptest! {
     #![proptest_config(seeded(256))]
 
     #[test]
-    fn any_two_styles_get_their_work_done(styles: [u64; 2], seed: u64, mishaps in 0..8u8) {
+    fn any_two_styles_get_their_work_done_and_draw_no_objection(styles: [u64; 2], seed: u64, mishaps in 0..8u8) {
         let mut pair = Pair::new(styles, seed, mishaps);
         pair.run_until_idle();
         (0..2).for_each(|side| pair.check_work(side));
+        for node in &mut pair.nodes {
+            node.oracle.observe(node.now, Event::Settled);
+            let objections = Vec::from_iter(node.oracle.findings().iter().filter(|finding| finding.level > Level::Note));
+            prop_assert!(objections.is_empty(), "{objections:#?}");
+            prop_assert!(node.oracle.is_running(node.qpn), "the oracle lost track");
+        }
     }
 }
