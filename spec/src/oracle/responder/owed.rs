@@ -134,7 +134,8 @@ impl Responder {
 
     /// Judges the answers that never came, and takes everything else in the log as done.
     pub fn settle_frames(&mut self, scene: &mut Scene<'_>) {
-        if self.unsure && self.log.iter().any(|entry| entry.verdict.action != Action::Ignore) {
+        if self.unsure && self.log.iter().any(|entry| matches!(entry.verdict.action, Action::Execute | Action::Refuse))
+        {
             return scene.give_up("the last requests may have been dropped with no breach");
         }
         if let Some((rule, psn, expected)) = self.first_owed().filter(|_| !scene.may_have_failed) {
