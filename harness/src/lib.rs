@@ -4,6 +4,8 @@ pub use roce_spec as spec;
 
 pub mod baseline;
 
+pub mod capture;
+
 pub mod cli;
 
 mod file;

@@ -1,5 +1,7 @@
 //! The command line. Each command has a file, with its `Args` and a `run` function.
 
+mod check;
+mod decode;
 mod explain;
 mod interrupt;
 mod lab;
@@ -28,6 +30,10 @@ struct Cli {
 enum Command {
     /// Run conformance cases against a target
     Run(Box<run::Args>),
+    /// Judge a packet capture, and summarise each connection in it
+    Check(check::Args),
+    /// Print a packet capture in the notation, or make a case of one connection
+    Decode(decode::Args),
     /// List the cases, rules or seeded faults, one a line
     List(list::Args),
     /// Show a rule with its source, a case with its script, or a seeded fault
@@ -82,6 +88,8 @@ pub(crate) fn print(text: &str) -> Result<(), Error> {
 pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Run(args) => run::run(*args),
+        Command::Check(args) => check::run(args),
+        Command::Decode(args) => decode::run(args),
         Command::List(args) => list::run(args),
         Command::Explain(args) => explain::run(args),
         Command::Report(args) => report::run(args),

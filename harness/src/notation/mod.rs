@@ -25,7 +25,7 @@ pub use error::{ScriptError, closest};
 pub(crate) use frame::{FrameSpec, Key};
 pub(crate) use pattern::pattern;
 pub use plan::Variant;
-pub(crate) use render::word;
 pub use render::{Direction, NamedMemory, Naming, render_frame};
+pub(crate) use render::{render_view, word};
 pub(crate) use resolve::Addressing;
 pub use script::{MAX_SCRIPT_BYTES, Script};

@@ -17,6 +17,12 @@ pub enum Direction {
     FromTarget,
 }
 
+impl Direction {
+    fn arrow(self) -> &'static str {
+        if self == Self::ToTarget { ">" } else { "<" }
+    }
+}
+
 /// Memory whose address and key go by a name.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NamedMemory {
@@ -95,12 +101,19 @@ fn number(value: u64) -> String {
 ///
 /// Whatever is wrong below the transport goes in a comment. A frame with no readable packet is only a comment.
 pub fn render_frame(frame: &[u8], direction: Direction, naming: &Naming<'_>) -> String {
-    let arrow = if direction == Direction::ToTarget { ">" } else { "<" };
-    let (view, (packet, payload_len)) =
-        match FrameView::parse(frame).and_then(|view| Ok((view, view.packet_and_len()?))) {
-            Ok(parsed) => parsed,
-            Err(error) => return format!("# {arrow} a frame of {} bytes whose {error}", frame.len()),
-        };
+    match FrameView::parse(frame).and_then(|view| view.packet().and(Ok(view))) {
+        Ok(view) => render_view(&view, direction, naming),
+        Err(error) => format!("# {} a frame of {} bytes whose {error}", direction.arrow(), frame.len()),
+    }
+}
+
+/// The same, for a frame that has been read already.
+pub(crate) fn render_view(view: &FrameView<'_>, direction: Direction, naming: &Naming<'_>) -> String {
+    let arrow = direction.arrow();
+    let (packet, payload_len) = match view.packet_and_len() {
+        Ok(parsed) => parsed,
+        Err(error) => return format!("# {arrow} a frame whose {error}"),
+    };
     let Packet { bth, headers, .. } = packet;
     let mut words = vec![arrow.to_string(), kind(&packet)];
     words.extend(naming.qp.map(|name| format!("qp={name}")));

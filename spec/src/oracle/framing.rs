@@ -28,8 +28,7 @@ pub fn judge_frame(frame: &Observed<'_>, report: &mut Report) {
     judge_network(frame, report);
     if let Some(icrc) = frame.icrc {
         report.require(&frame::ICRC, icrc.is_good(), || {
-            let got =
-                frame.view.icrc_mistake().map_or("another value".into(), |mistake| format!("the `{mistake}` one"));
+            let got = frame.view.icrc_cause().map_or("another value".into(), |cause| format!("another: {cause}"));
             ("the ICRC of the frame's content".into(), got)
         });
     }

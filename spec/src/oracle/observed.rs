@@ -18,9 +18,15 @@ pub struct Observed<'a> {
 impl<'a> Observed<'a> {
     /// Parses the packet and computes the ICRC.
     pub fn new(view: &FrameView<'a>) -> Self {
+        Self::with_icrc(view, view.icrc())
+    }
+
+    /// The same, for a frame whose ICRC has been computed already.
+    #[inline]
+    pub fn with_icrc(view: &FrameView<'a>, icrc: Option<Icrc>) -> Self {
         let parsed = view.packet_and_len().ok();
         let (packet, payload_len) = (parsed.map(|(packet, _)| packet), parsed.map_or(0, |(_, len)| len));
-        Self { view: *view, packet, payload_len, icrc: view.icrc() }
+        Self { view: *view, packet, payload_len, icrc }
     }
 
     /// Whether the ICRC proves that these are the bytes that were sent.

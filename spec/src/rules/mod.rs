@@ -21,6 +21,8 @@ macro_rules! rules {
     };
 }
 
+pub mod capture;
+
 pub mod frame;
 
 pub mod inbound;
@@ -37,9 +39,9 @@ pub fn all() -> impl Iterator<Item = &'static Rule> {
     areas.into_iter().flatten().copied()
 }
 
-/// The rule with this id.
+/// The rule, or the note on a capture, with this id.
 pub fn find(id: &str) -> Option<&'static Rule> {
-    all().find(|rule| rule.id == id)
+    all().chain(capture::ALL.iter().copied()).find(|rule| rule.id == id)
 }
 
 /// Something that a RoCE implementation is held to.

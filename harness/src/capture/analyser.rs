@@ -1,0 +1,282 @@
+//! The per-frame loop: counts each frame, finds its connection and shows it to the oracle.
+
+use roce_spec::oracle::{Facts, Observed, Report, Vantage, judge_frame};
+use roce_spec::rules::{Level, capture, frame};
+use roce_spec::time::Nanos;
+use roce_spec::wire::cm::{Body, Mad, Message};
+use roce_spec::wire::dcbx::Dcbx;
+use roce_spec::wire::mac_control::MacControlFrame;
+use roce_spec::wire::{Defect, Icrc, Operation, Service};
+
+use super::flow::{Flow, FlowId, Seen};
+use super::integrity::Integrity;
+use super::ledger::{Ledger, Scope};
+use super::plot::Timeline;
+use super::progress::{Step, count_operation, count_syndrome};
+use super::read::{Content, File, Frame, Layer};
+use super::stream::Stream;
+use super::summary::{Frames, Pairing, Summary};
+use super::table::Table;
+use super::{Options, conclude, diagnose, pairing};
+
+/// The points of each kind in a plot: for the first few hundred flows, and for the rest.
+const PLOT_POINTS: [usize; 2] = [1024, 16];
+const FINELY_PLOTTED_FLOWS: usize = 512;
+
+const NO_ROCE: &str = "the capture has no RoCE, MAC control or DCBX frame. A NIC that offloads RoCE bypasses the \
+    kernel, so tcpdump on its interface sees none of it. Capture on the RDMA device instead (`tcpdump -i mlx5_0` with \
+    a libpcap built for RDMA, or `ibdump`), or mirror the switch port to another host";
+
+/// What a frame turned out to be.
+#[derive(Clone, Copy)]
+pub(super) enum Outcome {
+    /// RoCE, with its flow unless it is too broken to have one or the table is full.
+    Roce(Option<FlowId>),
+    MacControl,
+    Dcbx,
+    /// Something else, or outside the filters.
+    Other,
+}
+
+pub(super) struct Analyser<'a> {
+    options: &'a Options,
+    table: Table,
+    report: Report,
+    /// Findings that belong to no connection.
+    general: Ledger,
+    integrity: Integrity,
+    frames: Frames,
+    /// The times of the first frame and the latest.
+    span: Option<(Nanos, Nanos)>,
+    filtered_out: u64,
+}
+
+impl<'a> Analyser<'a> {
+    pub fn new(options: &'a Options) -> Self {
+        Self {
+            options,
+            table: Table::new(options.max_connections, options.complete),
+            report: Report::default(),
+            general: Ledger::default(),
+            integrity: Integrity::default(),
+            frames: Frames::default(),
+            span: None,
+            filtered_out: 0,
+        }
+    }
+
+    pub fn flows(&self) -> &[Flow] {
+        &self.table.flows
+    }
+
+    /// The time from the first frame to this one.
+    pub fn elapsed(&self, frame: &Frame<'_>) -> Nanos {
+        self.span.map_or(0, |(start, _)| frame.at.saturating_sub(start))
+    }
+
+    pub fn frame(&mut self, frame: &Frame<'_>) -> Outcome {
+        self.frames.total += 1;
+        let (_, end) = self.span.get_or_insert((frame.at, frame.at));
+        *end = frame.at.max(*end);
+        if !self.options.during.contains(&self.elapsed(frame)) {
+            self.filtered_out += 1;
+            return Outcome::Other;
+        }
+        match frame.content {
+            Content::Roce(icrc) => self.roce(frame, icrc),
+            Content::Other => self.link_control(frame),
+        }
+    }
+
+    fn link_control(&mut self, frame: &Frame<'_>) -> Outcome {
+        match frame.layer {
+            Layer::Unknown(link_type) => {
+                let message = || format!("link type {link_type} cannot be read; `editcap -T` can relabel a wrong one");
+                self.general.add(&capture::LINK_TYPE, frame.number, message);
+            }
+            Layer::Ethernet if MacControlFrame::parse(frame.bytes).is_ok() => {
+                self.frames.mac_control += 1;
+                return Outcome::MacControl;
+            }
+            Layer::Ethernet if Dcbx::parse(frame.bytes).is_ok_and(|dcbx| !dcbx.tlvs.is_empty()) => {
+                self.frames.dcbx += 1;
+                return Outcome::Dcbx;
+            }
+            _ => {}
+        }
+        Outcome::Other
+    }
+
+    fn roce(&mut self, frame: &Frame<'_>, icrc: Option<Icrc>) -> Outcome {
+        let Ok(view) = frame.layer.view(frame.bytes) else { return Outcome::Other };
+        let hosts = &self.options.hosts;
+        if !(hosts.is_empty() || hosts.contains(&view.route.source) || hosts.contains(&view.route.destination)) {
+            self.filtered_out += 1;
+            return Outcome::Other;
+        }
+        self.frames.roce += 1;
+        let mut observed = Observed::with_icrc(&view, icrc);
+        let mut own = Ledger::default();
+        let is_judged = self.integrity.inspect(frame, &mut observed, self.options.complete, &mut self.frames, &mut own);
+        if is_judged {
+            judge_frame(&observed, &mut self.report);
+            self.record(frame, &observed, Scope::Frame, &mut own);
+        }
+        let is_whole = !view.defects.contains(Defect::Fragment) || observed.is_intact();
+        let flow = observed.packet.as_ref().filter(|_| is_whole).and_then(|packet| {
+            let (route, payload_len, icrc) = (&observed.view.route, observed.payload_len, observed.icrc.as_ref());
+            let seen = Seen { frame: frame.number, at: frame.at, route, packet, payload_len, icrc };
+            // An analyser of anything beyond single connections takes its frames from here.
+            let flow = self.connect(&seen, &observed, &mut own);
+            if flow.is_none() {
+                let limit = self.options.max_connections;
+                let message =
+                    || format!("more than {limit} connections; raise --max-connections, or narrow with --host");
+                self.general.add(&capture::CONNECTION_LIMIT, frame.number, message);
+            }
+            flow
+        });
+        self.record(frame, &observed, Scope::Connection, &mut own);
+        flow.map_or(&mut self.general, |id| &mut self.table.flows[id].ledger).absorb(own);
+        Outcome::Roce(flow)
+    }
+
+    /// Takes what the oracle has found since the last call.
+    #[inline]
+    fn record(&mut self, frame: &Frame<'_>, observed: &Observed<'_>, scope: Scope, ledger: &mut Ledger) {
+        for finding in self.report.take_findings() {
+            let cause = if finding.rule == &frame::ICRC { Integrity::cause_number(observed) } else { 0 };
+            ledger.add_breach(&finding, scope, cause, self.options.complete, frame.number);
+        }
+    }
+
+    /// Follows a packet through its connection. Returns its flow.
+    fn connect(&mut self, seen: &Seen<'_>, observed: &Observed<'_>, own: &mut Ledger) -> Option<FlowId> {
+        let opcode = seen.packet.bth.opcode;
+        let id = self.table.flow_of(seen)?;
+        if !self.options.complete && self.table.flows[id].is_repeat(seen) {
+            own.add(&capture::REPEATED, seen.frame, || "a frame comes twice at once; the copy is passed over".into());
+            return Some(id);
+        }
+        let id = match (opcode.service(), opcode.operation()) {
+            (Service::Rc, _) if opcode.is_response() => self.response(id, seen, observed)?,
+            (Service::Rc, _) | (Service::Uc, Some(_)) => self.request(id, seen, observed)?,
+            (Service::Ud, Some(_)) if seen.packet.bth.dest_qp.get() <= 1 => {
+                self.management(seen, own);
+                id
+            }
+            (Service::Ud, Some(_)) => {
+                count_operation(seen, &mut self.table.flows[id].counts);
+                id
+            }
+            (_, Some(Operation::Cnp)) => id,
+            _ => {
+                self.frames.not_judged += 1;
+                own.add(&capture::NOT_JUDGED, seen.frame, || {
+                    format!("opcode {:#04x} is counted, not judged", opcode.0)
+                });
+                id
+            }
+        };
+        self.table.flows[id].count(seen);
+        Some(id)
+    }
+
+    fn request(&mut self, id: FlowId, seen: &Seen<'_>, observed: &Observed<'_>) -> Option<FlowId> {
+        let (id, options) = (self.table.place_request(id, seen)?, self.options);
+        let Flow { stream, counts, ledger, agreement, pairing, .. } = &mut self.table.flows[id];
+        let stream = stream.get_or_insert_with(|| {
+            let vantage = if options.complete { Vantage::Complete } else { Vantage::Partial };
+            let is_judged = seen.is_reliable() && *pairing != Pairing::Guess;
+            let facts = is_judged.then(|| Facts { vantage, quirks: options.quirks, ..Facts::default() });
+            let timeline = options.plots.then(|| Timeline::new(PLOT_POINTS[usize::from(id >= FINELY_PLOTTED_FLOWS)]));
+            Box::new(Stream::new(seen, *agreement, facts, timeline))
+        });
+        stream.judge(seen, observed, &mut self.report);
+        let step = stream.progress.request(seen, counts, ledger);
+        stream.plot(step, seen);
+        Some(id)
+    }
+
+    fn response(&mut self, id: FlowId, seen: &Seen<'_>, observed: &Observed<'_>) -> Option<FlowId> {
+        let (id, peer) = self.table.place_response(id, seen)?;
+        let flows = &mut self.table.flows;
+        let mut stream = peer.and_then(|peer| flows[peer].stream.take());
+        let Flow { counts, ledger, .. } = &mut flows[id];
+        if let Some(stream) = &mut stream {
+            stream.judge(seen, observed, &mut self.report);
+            let step = stream.progress.response(seen, counts, ledger);
+            stream.plot(step, seen);
+        } else if count_syndrome(seen, counts, ledger) == Step::Response {
+            counts.bytes += seen.payload_len as u64;
+        }
+        if let Some(peer) = peer {
+            flows[peer].stream = stream;
+        }
+        Some(id)
+    }
+
+    fn management(&mut self, seen: &Seen<'_>, own: &mut Ledger) {
+        // The class is the second byte, which even a cut MAD shows.
+        let class = seen.packet.payload.get(1).copied().unwrap_or(0);
+        if class != 7 {
+            self.frames.not_judged += 1;
+            return own
+                .add(&capture::NOT_JUDGED, seen.frame, || format!("MAD class {class:#04x} is counted, not judged"));
+        }
+        self.frames.cm += 1;
+        let Some(message) = Mad::in_packet(seen.packet).and_then(|mad| Message::parse(&mad).ok()) else { return };
+        match &message.body {
+            Body::Req(req, _) => self.table.offer(seen, message.local_id, req),
+            Body::Rep(rep) => drop(self.table.accept(seen, message.transaction, message.remote_id, rep)),
+            Body::Rej { reason, .. } => {
+                own.add(&capture::REJECTED, seen.frame, || format!("a REJ gives reason {}", reason.0))
+            }
+            _ => {}
+        }
+    }
+
+    pub fn finish(mut self, files: Vec<File>) -> Summary {
+        for file in files.iter().filter(|file| file.cut) {
+            let next = file.first_frame + file.frames;
+            self.general.add(&capture::FILE_CUT, next, || {
+                format!("{} is cut short after {} whole frames", file.name, file.frames)
+            });
+        }
+        let flows = &mut self.table.flows;
+        let is_accused = |flow: &Flow| flow.ledger.worst() > Some(Level::Note);
+        if !self.options.complete && flows.iter().any(is_accused) {
+            let contested = pairing::contested(flows);
+            for (id, flow) in flows.iter_mut().enumerate() {
+                if flow.peer.is_some_and(|peer| contested[peer] || contested[id]) {
+                    flow.ledger.doubt_pairing();
+                }
+            }
+        }
+        if !self.options.complete && self.integrity.looks_rewritten(&self.frames) {
+            flows.iter_mut().map(|flow| &mut flow.ledger).chain([&mut self.general]).for_each(Integrity::excuse);
+        }
+        diagnose::diagnose(flows);
+        let pairs = conclude::Pair::all(flows, &self.options.qps);
+        let Frames { roce, mac_control, dcbx, .. } = self.frames;
+        let unknown_link = self.general.0.iter().find(|entry| entry.topic.rule == &capture::LINK_TYPE);
+        let nothing_judged = match (roce + mac_control + dcbx, unknown_link) {
+            (0, _) if self.filtered_out > 0 => Some("no RoCE frame passes the filters".into()),
+            (0, Some(entry)) => Some(entry.message.clone()),
+            (0, None) => Some(NO_ROCE.into()),
+            _ if pairs.is_empty() && !self.options.qps.is_empty() => Some("no connection has such a QP number".into()),
+            _ => None,
+        };
+        Summary {
+            format: crate::runner::FORMAT,
+            files,
+            complete: self.options.complete,
+            duration: self.span.map_or(0, |(start, end)| end - start),
+            frames: self.frames,
+            findings: conclude::findings(&self.general, &pairs),
+            connection_count: pairs.len(),
+            connections: conclude::connections(&pairs, self.options.described),
+            nothing_judged,
+        }
+    }
+}

@@ -1,0 +1,198 @@
+//! What a whole capture says about its connections and the network under them.
+
+use roce_spec::rules::{Level, capture};
+use roce_spec::wire::{Framing, PKey, Service};
+use rustc_hash::FxHashMap;
+
+use super::flow::{Flow, FlowId, Opening};
+use super::ledger::Topic;
+use super::progress::Progress;
+
+/// Rounds of resending, timeouts or RNR NAKs that are no longer bad luck.
+const PERSISTENT: u64 = 3;
+/// Fewer QPs than this say nothing about how ports are chosen.
+const ENOUGH_QPS: usize = 8;
+/// The payload of the largest packet that fits an ordinary Ethernet MTU.
+const STANDARD_PAYLOAD: usize = 1024;
+
+/// What all the flows from one host to another have shown.
+#[derive(Default)]
+struct Path {
+    opening: Option<Opening>,
+    mixed_framings: bool,
+    mixed_pkeys: bool,
+    largest_delivered: usize,
+    /// The source port of each connected v2 flow, and the first of those flows.
+    ports: Vec<u16>,
+    first_flow: Option<FlowId>,
+}
+
+type Diagnosis = (Topic, u64, String);
+
+/// Adds each diagnosis to the ledger of the flow that it concerns.
+pub(super) fn diagnose(flows: &mut [Flow]) {
+    let mut paths: FxHashMap<u32, Path> = FxHashMap::default();
+    for (id, flow) in flows.iter().enumerate() {
+        let Some(opening) = flow.opening.filter(|opening| opening.service != Service::Cnp) else { continue };
+        let path = paths.entry(flow.path).or_default();
+        let first = path.opening.get_or_insert(opening);
+        path.mixed_framings |= first.framing != opening.framing;
+        path.mixed_pkeys |= first.pkey != opening.pkey;
+        let delivered = flow.stream.as_ref().map_or(0, |stream| stream.progress.largest_delivered);
+        path.largest_delivered = path.largest_delivered.max(delivered);
+        if opening.framing != Framing::V1 && matches!(opening.service, Service::Rc | Service::Uc) {
+            path.ports.push(opening.source_port);
+            path.first_flow.get_or_insert(id);
+        }
+    }
+    for id in 0..flows.len() {
+        let flow = &flows[id];
+        let Some((opening, path)) = flow.opening.zip(paths.get_mut(&flow.path)) else { continue };
+        let ports = (path.first_flow == Some(id)).then(|| source_ports(&mut path.ports, opening.frame)).flatten();
+        let way_back = if flow.key.source == flow.key.destination { flow.path } else { flow.path ^ 1 };
+        let peer = flow.peer.map(|peer| &flows[peer]);
+        let case = Case { flow, opening, peer, path: &paths[&flow.path], way_back: paths.get(&way_back) };
+        let found = [ports, case.versions(), case.partitions(), case.mtus(), case.silence(), case.health()];
+        for (topic, frame, message) in found.into_iter().flatten() {
+            flows[id].ledger.add(topic, frame, || message);
+        }
+    }
+}
+
+fn source_ports(ports: &mut Vec<u16>, frame: u64) -> Option<Diagnosis> {
+    let qps = ports.len();
+    ports.sort_unstable();
+    ports.dedup();
+    if qps >= ENOUGH_QPS && ports.len() <= (qps / 4).min(64) {
+        let message = format!("{qps} QPs share {} UDP source port(s), too few for ECMP to spread them", ports.len());
+        return Some(((&capture::FEW_PORTS).into(), frame, message));
+    }
+    // Consecutive ports are fine. Ports that agree in their low bits are not.
+    let stride = 1u32 << ports.iter().fold(0, |bits, port| bits | (port ^ ports[0])).trailing_zeros();
+    (ports.len() >= ENOUGH_QPS && stride >= 4).then(|| {
+        let message =
+            format!("all {} UDP source ports are alike modulo {stride}, which can polarise ECMP", ports.len());
+        ((&capture::PATTERNED_PORTS).into(), frame, message)
+    })
+}
+
+/// Equal in the low 15 bits, which are not zero, and at least one a full member.
+fn pkeys_match(PKey(one): PKey, PKey(other): PKey) -> bool {
+    (one ^ other) & 0x7FFF == 0 && one & 0x7FFF != 0 && (one | other) & 0x8000 != 0
+}
+
+/// One flow, with all that bears on it.
+struct Case<'a> {
+    flow: &'a Flow,
+    opening: Opening,
+    peer: Option<&'a Flow>,
+    path: &'a Path,
+    way_back: Option<&'a Path>,
+}
+
+impl Case<'_> {
+    /// The progress of its RC requests.
+    fn progress(&self) -> Option<&Progress> {
+        self.flow.stream.as_ref().filter(|_| self.opening.service == Service::Rc).map(|stream| &stream.progress)
+    }
+
+    /// How the other side opens: its own flow, or else every flow that its host sends this way.
+    fn other_side(&self, is_mixed: fn(&Path) -> bool) -> Option<Opening> {
+        self.progress()?;
+        self.peer.and_then(|peer| peer.opening).or_else(|| self.way_back.filter(|path| !is_mixed(path))?.opening)
+    }
+
+    fn versions(&self) -> Option<Diagnosis> {
+        let version = |opening: Opening| if opening.framing == Framing::V1 { "RoCEv1" } else { "RoCEv2" };
+        let (ours, theirs) = (version(self.opening), version(self.other_side(|path| path.mixed_framings)?));
+        if ours == theirs {
+            return None;
+        }
+        let progress = self.progress()?;
+        let (level, effect) = if progress.is_answered && progress.stall.rounds == 0 {
+            (Level::Note, "these devices put up with it, but others drop such frames")
+        } else {
+            (Level::Warn, "a QP drops the other version, so give both ends the same GID type")
+        };
+        let message = format!("{ours} requests go to a host that sends {theirs}; {effect}");
+        Some((Topic { level, ..(&capture::VERSION_MISMATCH).into() }, self.opening.frame, message))
+    }
+
+    fn partitions(&self) -> Option<Diagnosis> {
+        let (ours, theirs) = (self.opening.pkey, self.other_side(|path| path.mixed_pkeys)?.pkey);
+        (!pkeys_match(ours, theirs)).then(|| {
+            let message = format!("P_Key {:#06x} does not match the other side's {:#06x}", ours.0, theirs.0);
+            ((&capture::PKEY_MISMATCH).into(), self.opening.frame, message)
+        })
+    }
+
+    fn mtus(&self) -> Option<Diagnosis> {
+        let progress = self.progress()?;
+        let (stall, delivered) = (progress.stall, self.path.largest_delivered);
+        let theirs = self.peer.and_then(|peer| peer.stream.as_ref()?.progress.mtu);
+        let (frame, message) = match progress.mtu.zip(theirs) {
+            Some((ours, theirs)) if ours > theirs => (
+                self.opening.frame,
+                format!("one end uses a path MTU of {} and the other of {}", ours.bytes(), theirs.bytes()),
+            ),
+            _ if stall.rounds < 2 || stall.rnr || self.way_back.is_none() => return None,
+            _ if stall.largest > delivered.max(STANDARD_PAYLOAD) => (
+                stall.frame,
+                format!(
+                    "packets of {} bytes are resent and never acknowledged, though smaller frames pass; \
+                     compare the MTU of every hop with the path MTU",
+                    stall.largest
+                ),
+            ),
+            _ if !stall.starts && progress.mtu.is_none() => (
+                stall.frame,
+                "only the short last packet of a message arrives, again and again; \
+                 a hop before the capture point may have too small an MTU"
+                    .into(),
+            ),
+            _ => return None,
+        };
+        Some(((&capture::MTU_MISMATCH).into(), frame, message))
+    }
+
+    fn silence(&self) -> Option<Diagnosis> {
+        let one_way = |what: &str| ((&capture::ONE_DIRECTION).into(), self.opening.frame, what.to_string());
+        let Some(progress) = self.progress() else {
+            let lone_responses = self.opening.service == Service::Rc && self.peer.is_none();
+            return lone_responses.then(|| one_way("responses are seen without their requests"));
+        };
+        let stall = progress.stall;
+        // With one direction captured, resends followed by new packets show that answers came.
+        if stall.rounds >= 2 && !stall.rnr && (progress.is_answered || stall.next == Some(progress.next)) {
+            let psn = if progress.is_answered { progress.unacknowledged } else { stall.psn };
+            let message = format!(
+                "PSN {psn} is sent {} times and never answered; check the peer's QP state, QP number, GID and route",
+                u64::from(stall.rounds) + 1
+            );
+            return Some(((&capture::UNANSWERED).into(), stall.frame, message));
+        }
+        (!progress.is_answered).then(|| {
+            one_way("requests are never answered in the capture, and not retried; it may hold one direction only")
+        })
+    }
+
+    fn health(&self) -> Option<Diagnosis> {
+        self.progress()?;
+        let (counts, rnr) = (&self.flow.counts, self.peer.map_or(0, |peer| peer.counts.rnr));
+        let is_frequent = |events: u64, share: u64| events >= PERSISTENT && events * share >= counts.requests;
+        let (cause, message) = if is_frequent(rnr, 100) {
+            (&capture::RNR, format!("{rnr} RNR NAKs meet {} packets; post receives sooner", counts.requests))
+        } else if is_frequent(counts.timeouts, 1000) {
+            (
+                &capture::TIMEOUT,
+                format!("the requester times out {} times in {} packets", counts.timeouts, counts.requests),
+            )
+        } else if is_frequent(counts.resends, 20) {
+            (&capture::RESEND, format!("{} of {} request packets are resends", counts.resends, counts.requests))
+        } else {
+            return None;
+        };
+        let frame = self.flow.ledger.first_frame(cause).or_else(|| self.peer?.ledger.first_frame(cause))?;
+        Some(((&capture::UNHEALTHY).into(), frame, message))
+    }
+}

@@ -1,0 +1,91 @@
+//! Judges and decodes packet captures. `docs/captures.md` is the manual.
+//!
+//! ```no_run
+//! use rocedrill::capture::{Options, Source, check};
+//!
+//! let summary = check(vec![Source::File("fabric.pcap".into())], &Options::default());
+//! for finding in &summary.findings {
+//!     println!("frame {}: {}", finding.frame, finding.message);
+//! }
+//! ```
+
+mod analyser;
+mod case;
+mod conclude;
+mod decode;
+mod diagnose;
+mod flow;
+mod html;
+mod integrity;
+mod ledger;
+mod pairing;
+mod plot;
+mod progress;
+mod read;
+mod stream;
+mod summary;
+mod table;
+mod text;
+
+use std::net::IpAddr;
+use std::ops::{ControlFlow, RangeInclusive};
+
+use enumset::EnumSet;
+use roce_spec::control::Quirk;
+use roce_spec::time::Nanos;
+use roce_spec::wire::Qpn;
+
+use analyser::Analyser;
+pub use case::to_case;
+pub use decode::decode;
+pub use read::{File, Source};
+pub use summary::{Connection, Counts, End, Finding, Frames, Latency, Pairing, Summary};
+
+/// How many connections are followed unless [`Options::max_connections`] says otherwise.
+pub const MAX_CONNECTIONS: usize = 100_000;
+
+/// How to read a capture.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// The capture holds every frame of its connections, whole, once and in order.
+    pub complete: bool,
+    /// Where the devices in it depart from plain RC on purpose.
+    pub quirks: EnumSet<Quirk>,
+    /// Only frames from or to these hosts, if any are named.
+    pub hosts: Vec<IpAddr>,
+    /// Only connections with one of these QPs, if any are named.
+    pub qps: Vec<Qpn>,
+    /// Only frames in this span of time, counted from the first frame.
+    pub during: RangeInclusive<Nanos>,
+    /// How many connections to follow. Frames of any more are judged one by one.
+    pub max_connections: usize,
+    /// How many connections to describe in the summary.
+    pub described: usize,
+    /// Whether to keep what the plots of [`Summary::html`] need.
+    pub plots: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            complete: false,
+            quirks: EnumSet::empty(),
+            hosts: Vec::new(),
+            qps: Vec::new(),
+            during: 0..=Nanos::MAX,
+            max_connections: MAX_CONNECTIONS,
+            described: usize::MAX,
+            plots: false,
+        }
+    }
+}
+
+/// Judges some files as one capture. One that cannot be read says why in [`Summary::files`].
+pub fn check(sources: Vec<Source>, options: &Options) -> Summary {
+    let mut analyser = Analyser::new(options);
+    let files = read::frames(sources, |frame| {
+        analyser.frame(frame);
+        ControlFlow::Continue(())
+    });
+    analyser.finish(files)
+}

@@ -1,0 +1,109 @@
+//! Plots of a requester's PSNs and rate against time, as inline SVG.
+
+use roce_spec::time::{Nanos, SECOND, display};
+
+use super::progress::Step;
+use super::text::scaled;
+
+const WIDTH: f64 = 480.0;
+const HEIGHT: f64 = 160.0;
+const MAX_RATE_BINS: usize = 50;
+
+#[derive(Clone, Copy, Debug)]
+struct Point {
+    at: Nanos,
+    /// From the first PSN, without wrapping.
+    psn: i64,
+    /// The payload carried so far.
+    bytes: u64,
+}
+
+/// Every `stride`th point. The stride doubles when the series is full, so it spans any capture evenly.
+#[derive(Clone, Debug, Default)]
+struct Series {
+    points: Vec<Point>,
+    offered: u64,
+    stride_bits: u32,
+}
+
+/// A bounded record of one requester's packets and the responses to them.
+#[derive(Clone, Debug)]
+pub(super) struct Timeline {
+    /// By [`Step`].
+    series: [Series; 4],
+    capacity: usize,
+    psn: i64,
+    bytes: u64,
+}
+
+impl Timeline {
+    /// Keeps up to `capacity` points of each kind.
+    pub fn new(capacity: usize) -> Self {
+        Self { series: Default::default(), capacity, psn: 0, bytes: 0 }
+    }
+
+    /// `offset` is the packet's PSN less the first, as 24 bits tell it.
+    pub fn record(&mut self, step: Step, at: Nanos, offset: i32, payload_len: usize) {
+        self.psn += i64::from(offset.wrapping_sub(self.psn as i32) << 8 >> 8);
+        self.bytes += if step == Step::Resend { 0 } else { payload_len as u64 };
+        let series = &mut self.series[step as usize];
+        if series.offered.trailing_zeros() >= series.stride_bits {
+            series.points.push(Point { at, psn: self.psn, bytes: self.bytes });
+        }
+        series.offered += 1;
+        if series.points.len() > self.capacity {
+            series.points = series.points.iter().copied().step_by(2).collect();
+            series.stride_bits += 1;
+        }
+    }
+
+    /// The plot of PSNs and the plot of goodput, unless the packets span no time.
+    pub fn svg(&self) -> Option<String> {
+        let mut points: Vec<Point> = self.series.iter().flat_map(|series| series.points.iter().copied()).collect();
+        points.sort_by_key(|point| point.at);
+        let start = points.first()?.at;
+        let span = Some(points.last()?.at - start).filter(|&span| span > 0)?;
+        let x = |at: Nanos| (at - start) as f64 / span as f64 * WIDTH;
+
+        let low = points.iter().map(|point| point.psn).min()?;
+        let high = points.iter().map(|point| point.psn).max()?.max(low + 1);
+        let y = |psn: i64| (high - psn) as f64 / (high - low) as f64 * HEIGHT;
+        let dots = self.series.iter().zip(["request", "resend", "response", "nak"]).map(|(series, class)| {
+            let path: String =
+                series.points.iter().map(|dot| format!("M{:.1} {:.1}h0", x(dot.at), y(dot.psn))).collect();
+            format!("<path class=\"dots {class}\" d=\"{path}\"/>")
+        });
+        let psns =
+            frame("PSN against time", &dots.collect::<String>(), [format!("{low:+}"), format!("{high:+}")], span);
+
+        let mut rates = vec![0.0; (points.len() / 4).clamp(1, MAX_RATE_BINS)];
+        let (bins, mut carried) = (rates.len(), 0);
+        for point in &points {
+            let bits = 8.0 * point.bytes.saturating_sub(carried) as f64;
+            rates[((x(point.at) / WIDTH * bins as f64) as usize).min(bins - 1)] +=
+                bits * (bins as u64 * SECOND) as f64 / span as f64;
+            carried = carried.max(point.bytes);
+        }
+        let peak = rates.iter().copied().fold(1.0, f64::max);
+        let steps: String = rates
+            .iter()
+            .map(|rate| format!("V{:.1}h{:.1}", (1.0 - rate / peak) * HEIGHT, WIDTH / bins as f64))
+            .collect();
+        let line = format!("<path class=\"line request\" d=\"M0 {HEIGHT}{steps}\"/>");
+        Some(psns + &frame("Goodput against time", &line, ["0".into(), scaled(peak, "b/s")], span))
+    }
+}
+
+fn frame(title: &str, marks: &str, [low, high]: [String; 2], span: Nanos) -> String {
+    let (middle, below) = (WIDTH / 2.0, HEIGHT + 18.0);
+    format!(
+        "<svg class=\"plot\" role=\"img\" aria-label=\"{title}\" viewBox=\"-80 -24 {} {}\">\
+         <text x=\"{middle}\" y=\"-10\" text-anchor=\"middle\">{title}</text>\
+         <path class=\"line axis\" d=\"M0 0V{HEIGHT}H{WIDTH}\"/>{marks}<text y=\"{below}\">0</text>\
+         <g text-anchor=\"end\"><text x=\"-6\" y=\"4\">{high}</text><text x=\"-6\" y=\"{HEIGHT}\">{low}</text>\
+         <text x=\"{WIDTH}\" y=\"{below}\">{}</text></g></svg>",
+        WIDTH + 90.0,
+        HEIGHT + 50.0,
+        display(span)
+    )
+}

@@ -1,0 +1,97 @@
+//! Where a capture's bytes come from, and how they are unpacked.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Cursor, Read};
+use std::path::PathBuf;
+
+use flate2::read::MultiGzDecoder;
+use ruzstd::decoding::errors::{FrameDecoderError, ReadFrameHeaderError};
+use ruzstd::decoding::{BlockDecodingStrategy, FrameDecoder};
+
+pub(super) type Bytes = Box<dyn Read + Send>;
+
+/// A pcap or pcapng capture, plain or compressed with gzip or zstd.
+#[derive(Clone, Debug)]
+pub enum Source {
+    /// A file, or a named pipe.
+    File(PathBuf),
+    /// Standard input.
+    Stdin,
+    /// A capture in memory.
+    Memory(Vec<u8>),
+}
+
+impl From<PathBuf> for Source {
+    fn from(path: PathBuf) -> Self {
+        if path.as_os_str() == "-" { Self::Stdin } else { Self::File(path) }
+    }
+}
+
+impl Source {
+    pub(super) fn name(&self) -> String {
+        match self {
+            Self::File(path) => path.display().to_string(),
+            Self::Stdin => "standard input".into(),
+            Self::Memory(_) => "the capture".into(),
+        }
+    }
+
+    pub(super) fn open(self) -> io::Result<Bytes> {
+        let mut bytes: Bytes = match self {
+            Self::File(path) => Box::new(File::open(path)?),
+            Self::Stdin => Box::new(io::stdin()),
+            Self::Memory(bytes) => Box::new(Cursor::new(bytes)),
+        };
+        let mut magic = Vec::new();
+        bytes.by_ref().take(4).read_to_end(&mut magic)?;
+        let whole = Cursor::new(magic.clone()).chain(bytes);
+        Ok(match magic[..] {
+            [0x1F, 0x8B, ..] => Box::new(MultiGzDecoder::new(whole)),
+            [0x28, 0xB5, 0x2F, 0xFD] | [0x50..=0x5F, 0x2A, 0x4D, 0x18] => {
+                Box::new(Zstd { packed: BufReader::new(whole), decoder: FrameDecoder::new() })
+            }
+            _ => Box::new(whole),
+        })
+    }
+}
+
+/// Reads every frame of a zstd stream; ruzstd's own reader stops after the first.
+struct Zstd<R> {
+    packed: R,
+    decoder: FrameDecoder,
+}
+
+impl<R: BufRead> Zstd<R> {
+    fn advance(&mut self) -> io::Result<()> {
+        let outcome = if self.decoder.is_finished() {
+            self.decoder.reset(&mut self.packed)
+        } else {
+            self.decoder.decode_blocks(&mut self.packed, BlockDecodingStrategy::UptoBlocks(1)).map(drop)
+        };
+        match outcome {
+            Ok(()) => Ok(()),
+            Err(FrameDecoderError::ReadFrameHeaderError(ReadFrameHeaderError::SkipFrame { length, .. })) => {
+                io::copy(&mut self.packed.by_ref().take(length.into()), &mut io::sink()).map(drop)
+            }
+            // The decoder holds back a window of output until its frame ends, so end the frame with an empty block.
+            Err(_) if self.packed.fill_buf()?.is_empty() => {
+                let last_block_and_checksum = &[1, 0, 0, 0, 0, 0, 0][..];
+                let ended = self.decoder.decode_blocks(last_block_and_checksum, BlockDecodingStrategy::All);
+                ended.map(drop).map_err(|_| io::ErrorKind::UnexpectedEof.into())
+            }
+            Err(error) => Err(io::Error::other(format!("the zstd stream is damaged: {error}"))),
+        }
+    }
+}
+
+impl<R: BufRead> Read for Zstd<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.decoder.can_collect() == 0 {
+            if self.decoder.is_finished() && self.packed.fill_buf()?.is_empty() {
+                return Ok(0);
+            }
+            self.advance()?;
+        }
+        self.decoder.read(buffer)
+    }
+}

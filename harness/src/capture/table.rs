@@ -1,0 +1,186 @@
+//! Sorts frames into flows, and flows into connections.
+
+use std::net::IpAddr;
+
+use roce_spec::time::{MILLISECOND, Nanos};
+use roce_spec::wire::cm::{Rep, Req};
+use roce_spec::wire::{Mtu, Psn, Qpn};
+use rustc_hash::FxHashMap;
+
+use super::flow::{Agreement, Flow, FlowId, Key, Seen};
+use super::pairing::Unpaired;
+use super::summary::Pairing;
+
+/// A jump in PSNs beyond this is a new connection on an old QP number, not loss.
+const FAR: u32 = 1 << 16;
+/// Tearing a QP down and connecting it again takes at least this long.
+const RECONNECT: Nanos = MILLISECOND;
+
+/// A CM REQ that waits for its REP.
+struct Offer {
+    qpn: Qpn,
+    psn: Psn,
+    mtu: Option<Mtu>,
+}
+
+pub(super) struct Table {
+    /// Every flow in the order seen, those whose QP number has since been reused included.
+    pub flows: Vec<Flow>,
+    live: FxHashMap<Key, FlowId>,
+    paths: FxHashMap<(IpAddr, IpAddr), u32>,
+    unpaired: Unpaired,
+    offers: FxHashMap<(IpAddr, u32), Offer>,
+    max_flows: usize,
+    complete: bool,
+}
+
+impl Table {
+    pub fn new(max_connections: usize, complete: bool) -> Self {
+        Self {
+            flows: Vec::new(),
+            live: FxHashMap::default(),
+            paths: FxHashMap::default(),
+            unpaired: Unpaired::default(),
+            offers: FxHashMap::default(),
+            max_flows: max_connections.saturating_mul(2),
+            complete,
+        }
+    }
+
+    /// The flow that a frame belongs to, unless it would be one too many.
+    pub fn flow_of(&mut self, seen: &Seen<'_>) -> Option<FlowId> {
+        let key = seen.key();
+        self.live.get(&key).copied().or_else(|| self.open(key, seen.packet.bth.opcode.is_response()))
+    }
+
+    /// The first requester between two hosts gets the even path.
+    fn open(&mut self, key: Key, answers: bool) -> Option<FlowId> {
+        if self.flows.len() >= self.max_flows {
+            return None;
+        }
+        let (id, hosts) = (self.flows.len(), (key.source, key.destination));
+        let path = self.paths.get(&hosts).copied().unwrap_or_else(|| {
+            let path = 2 * self.paths.len() as u32 + u32::from(answers);
+            self.paths.extend([((key.destination, key.source), path ^ 1), (hosts, path)]);
+            path
+        });
+        self.flows.push(Flow::new(key, path));
+        self.live.insert(key, id);
+        Some(id)
+    }
+
+    /// Ends the connection that a flow is part of. Later frames to either QP start a new one.
+    fn close(&mut self, id: FlowId) {
+        for id in [Some(id), self.flows[id].peer].into_iter().flatten() {
+            let flow = &mut self.flows[id];
+            self.live.remove(&flow.key);
+            self.unpaired.remove(id, flow);
+            if let Some(stream) = &mut flow.stream {
+                stream.stop_judging();
+            }
+        }
+    }
+
+    fn pair(&mut self, ids: [FlowId; 2], pairing: Pairing) {
+        for (id, peer) in [(ids[0], ids[1]), (ids[1], ids[0])] {
+            let flow = &mut self.flows[id];
+            (flow.peer, flow.pairing) = (Some(peer), pairing);
+            self.unpaired.remove(id, flow);
+            if let Some(stream) = flow.stream.as_mut().filter(|_| pairing == Pairing::Guess) {
+                stream.stop_judging();
+            }
+        }
+    }
+
+    /// The flow of an RC or UC request: `id`, or a fresh one if its QP number has been reused.
+    pub fn place_request(&mut self, id: FlowId, seen: &Seen<'_>) -> Option<FlowId> {
+        let id = if self.is_new_connection(&self.flows[id], seen) {
+            self.close(id);
+            self.open(seen.key(), false)?
+        } else {
+            id
+        };
+        let flow = &mut self.flows[id];
+        if flow.peer.is_none() && seen.is_reliable() {
+            self.unpaired.file(id, flow, seen.packet.bth.psn);
+        }
+        Some(id)
+    }
+
+    fn is_new_connection(&self, flow: &Flow, seen: &Seen<'_>) -> bool {
+        let Some((stream, opening)) = flow.stream.as_ref().zip(flow.opening) else { return false };
+        let (bth, progress) = (&seen.packet.bth, &stream.progress);
+        if bth.psn == progress.next {
+            return false;
+        }
+        let distance = progress.distance(bth.psn);
+        let afresh = bth.opcode.position().starts() && seen.at.abs_diff(progress.last_at) >= RECONNECT;
+        let moved = seen.route.source_port != opening.source_port || seen.route.framing != opening.framing;
+        if self.complete {
+            return afresh && (moved || (distance > FAR && progress.next == progress.unacknowledged));
+        }
+        // Many programs start every connection at the same PSN.
+        let starts_over = distance > 0 && (bth.psn == progress.first || bth.psn.get() == 0);
+        distance > FAR || (afresh && distance > 0 && moved) || (afresh && starts_over && !stream.opens_with(seen))
+    }
+
+    /// The flow of an RC response, and that of the requests which it answers if they can be found.
+    pub fn place_response(&mut self, id: FlowId, seen: &Seen<'_>) -> Option<(FlowId, Option<FlowId>)> {
+        let flow = &self.flows[id];
+        let stream = flow.peer.and_then(|peer| self.flows[peer].stream.as_ref());
+        let fits = match (flow.peer, stream) {
+            (Some(_), Some(stream)) => stream.progress.distance(seen.packet.bth.psn) <= FAR,
+            (peer, _) => peer.is_some(),
+        };
+        // A search costs more than a frame, so a flow that keeps failing it tries less often.
+        if fits || (flow.counts.frames > 32 && !flow.counts.frames.is_multiple_of(32)) {
+            return Some((id, flow.peer));
+        }
+        let way_back = if flow.key.source == flow.key.destination { flow.path } else { flow.path ^ 1 };
+        let must_exist = self.complete && flow.peer.is_none();
+        let Some((peer, pairing)) = self.unpaired.find(&self.flows, way_back, seen, must_exist) else {
+            return Some((id, flow.peer));
+        };
+        let id = if flow.peer.is_some() {
+            self.close(id);
+            self.open(seen.key(), true)?
+        } else {
+            id
+        };
+        self.pair([id, peer], pairing);
+        Some((id, Some(peer)))
+    }
+
+    /// Notes a CM REQ.
+    pub fn offer(&mut self, seen: &Seen<'_>, local_id: u32, req: &Req) {
+        if self.offers.len() >= self.max_flows {
+            self.offers.clear();
+        }
+        self.offers.insert((seen.route.source, local_id), Offer { qpn: req.qpn, psn: req.psn, mtu: req.mtu() });
+    }
+
+    /// Sets up the connection that a CM REP accepts. Each side names the PSN that it expects to receive.
+    pub fn accept(&mut self, seen: &Seen<'_>, transaction: u64, remote_id: u32, rep: &Rep) -> Option<()> {
+        let (passive, active) = (seen.route.source, seen.route.destination);
+        let offer = self.offers.remove(&(active, remote_id))?;
+        let ways = [
+            (Key { source: active, destination: passive, qpn: rep.qpn }, rep.psn),
+            (Key { source: passive, destination: active, qpn: offer.qpn }, offer.psn),
+        ];
+        for (key, first_psn) in ways {
+            let Some(&old) = self.live.get(&key) else { continue };
+            let same = |agreed: Agreement| (agreed.transaction, agreed.first_psn) == (transaction, first_psn);
+            if self.flows[old].agreement.is_some_and(same) {
+                return None;
+            }
+            self.close(old);
+        }
+        let mut ids = [0; 2];
+        for (id, (key, first_psn)) in ids.iter_mut().zip(ways) {
+            *id = self.open(key, false)?;
+            self.flows[*id].agreement = Some(Agreement { transaction, first_psn, mtu: offer.mtu });
+        }
+        self.pair(ids, Pairing::Cm);
+        Some(())
+    }
+}

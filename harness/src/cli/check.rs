@@ -1,0 +1,129 @@
+//! `rocedrill check`.
+
+use std::fs;
+use std::io::{self, Write};
+use std::net::IpAddr;
+use std::path::PathBuf;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use roce_spec::rules::Level;
+use roce_spec::time::{Nanos, SECOND};
+use roce_spec::wire::Qpn;
+
+use super::{Error, Exit, print};
+use crate::capture::{self, Options, Source, Summary};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// pcap or pcapng files, plain, gzip or zstd, read as one capture; `-` is standard input
+    #[arg(required = true, value_name = "CAPTURE")]
+    captures: Vec<PathBuf>,
+    /// Declare that the capture drops, repeats, reorders, cuts and rewrites nothing, and judge more
+    #[arg(long, conflicts_with = "from")]
+    complete: bool,
+    /// Exit with status 1 on a finding of this level or worse
+    #[arg(long, value_name = "LEVEL", default_value = "fail", value_parser = levels())]
+    fail_on: Level,
+    #[command(flatten)]
+    filter: Filter,
+    /// How many connections to show, worst first
+    #[arg(long, value_name = "N", default_value_t = 10)]
+    top: usize,
+    /// How many connections to follow; frames of any more are judged one by one
+    #[arg(long, value_name = "N", default_value_t = capture::MAX_CONNECTIONS)]
+    max_connections: usize,
+    /// Write the findings and every connection as JSON
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+    /// Write a report with plots of PSN and rate
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+}
+
+/// Which part of a capture to look at.
+#[derive(clap::Args)]
+pub(super) struct Filter {
+    /// Only frames from or to this address or GID; may be repeated
+    #[arg(long, value_name = "ADDRESS")]
+    host: Vec<IpAddr>,
+    /// Only connections with this QP number at either end; may be repeated
+    #[arg(long, value_name = "QPN", value_parser = qpn)]
+    qp: Vec<Qpn>,
+    /// Only frames from this many seconds into the capture
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    from: Option<Nanos>,
+    /// Only frames up to this many seconds into the capture
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    until: Option<Nanos>,
+}
+
+impl From<Filter> for Options {
+    fn from(filter: Filter) -> Self {
+        Self {
+            hosts: filter.host.iter().map(IpAddr::to_canonical).collect(),
+            qps: filter.qp,
+            during: filter.from.unwrap_or(0)..=filter.until.unwrap_or(Nanos::MAX),
+            ..Self::default()
+        }
+    }
+}
+
+fn levels() -> impl TypedValueParser<Value = Level> {
+    PossibleValuesParser::new(["fail", "warn", "note"]).map(|name| match name.as_str() {
+        "fail" => Level::Fail,
+        "warn" => Level::Warn,
+        _ => Level::Note,
+    })
+}
+
+fn qpn(text: &str) -> Result<Qpn, &'static str> {
+    let number = text.strip_prefix("0x").map_or(text.parse(), |digits| u32::from_str_radix(digits, 16));
+    number.ok().filter(|&number| number < 1 << 24).map(Qpn::new).ok_or("a QP number has 24 bits, such as 17 or 0x11")
+}
+
+fn seconds(text: &str) -> Result<Nanos, &'static str> {
+    let seconds = text.parse::<f64>().ok().filter(|&seconds| seconds >= 0.0);
+    seconds.map(|seconds| (seconds * SECOND as f64).round() as Nanos).ok_or("give seconds, such as 1.5")
+}
+
+/// Why part of a capture, or all of it, went unjudged.
+pub(super) fn shortfall(summary: &Summary) -> Result<(), Error> {
+    let unreadable = summary.files.iter().filter_map(|file| Some(format!("{}: {}", file.name, file.error.as_ref()?)));
+    let reasons = Some(unreadable.collect::<Vec<_>>().join("\nerror: ")).filter(|reasons| !reasons.is_empty());
+    reasons.or(summary.nothing_judged.clone()).map_or(Ok(()), |reason| Err(Error(reason)))
+}
+
+pub(super) fn run(args: Args) -> Result<Exit, Error> {
+    for path in args.json.iter().chain(&args.html) {
+        if args.captures.iter().any(|capture| {
+            fs::canonicalize(capture).is_ok_and(|capture| fs::canonicalize(path).is_ok_and(|path| path == capture))
+        }) {
+            return Err(Error(format!("{}: the report would overwrite the capture", path.display())));
+        }
+    }
+    let options = Options {
+        complete: args.complete,
+        max_connections: args.max_connections,
+        described: if args.json.is_some() { usize::MAX } else { args.top },
+        plots: args.html.is_some(),
+        ..args.filter.into()
+    };
+    let summary = capture::check(args.captures.into_iter().map(Source::from).collect(), &options);
+    if summary.nothing_judged.is_none() {
+        print(&summary.text(args.top))?;
+    }
+    if let Some(path) = &args.json {
+        let mut file = io::BufWriter::new(fs::File::create(path).map_err(Error::at(path))?);
+        serde_json::to_writer_pretty(&mut file, &summary).map_err(Error::at(path))?;
+        writeln!(file).and_then(|()| file.flush()).map_err(Error::at(path))?;
+    }
+    if let Some(path) = &args.html {
+        fs::write(path, summary.html(args.top)).map_err(Error::at(path))?;
+    }
+    let failed = summary.nothing_judged.is_none() && summary.worst() >= Some(args.fail_on);
+    match shortfall(&summary) {
+        Err(Error(reason)) if failed => writeln!(io::stderr(), "error: {reason}")?,
+        outcome => outcome?,
+    }
+    Ok(if failed { Exit::Failure } else { Exit::Success })
+}

@@ -1,0 +1,44 @@
+//! `rocedrill decode`.
+
+use std::io::{self, BufWriter, ErrorKind, Write};
+use std::path::PathBuf;
+
+use super::check::{Filter, shortfall};
+use super::{Error, Exit, print};
+use crate::capture::{self, Options};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// A pcap or pcapng file, plain, gzip or zstd; `-` is standard input
+    capture: PathBuf,
+    #[command(flatten)]
+    filter: Filter,
+    /// Print a case that `run` can play: the requests of the first RC connection that passes the filters
+    #[arg(long)]
+    case: bool,
+}
+
+pub(super) fn run(args: Args) -> Result<Exit, Error> {
+    let options = Options { described: 0, ..args.filter.into() };
+    let summary = if args.case {
+        let (script, summary) = capture::to_case(args.capture.into(), &options);
+        let Some(script) = script else {
+            shortfall(&summary)?;
+            return Err(Error("no RC connection has a request to make a case of; `rocedrill check` lists them".into()));
+        };
+        print(&script)?;
+        summary
+    } else {
+        // A pipe may be live, so its lines go out as they come.
+        let buffered = if args.capture.is_file() { 1 << 16 } else { 0 };
+        let mut out = BufWriter::with_capacity(buffered, io::stdout().lock());
+        match capture::decode(args.capture.into(), &options, &mut out) {
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => return Ok(Exit::Success),
+            outcome => outcome.map_err(|error| Error(format!("standard output: {error}")))?,
+        }
+    };
+    for file in summary.files.iter().filter(|file| file.cut) {
+        writeln!(io::stderr(), "warning: {} ends in mid-record, after {} frames", file.name, file.frames)?;
+    }
+    shortfall(&summary).map(|()| Exit::Success)
+}

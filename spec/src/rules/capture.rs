@@ -1,0 +1,42 @@
+//! What `check` says of a capture or a network. No target is held to these, so [`super::all`] leaves them out.
+
+rules! {
+    FILE_CUT "capture.file-cut" Should Implementation "capture" "a file ends in mid-record, and is judged up to the cut";
+    LINK_TYPE "capture.link-type" Should Implementation "capture"
+        "some frames have a link type that cannot be read, and are not judged";
+    CONNECTION_LIMIT "capture.connection-limit" Should Implementation "capture"
+        "past the limit on connections, the frames of new ones are judged one by one";
+    CUT_FRAMES "capture.cut-frames" May Implementation "capture"
+        "the capture cut frames short, so their ICRC and data are not checked";
+    REPEATED "capture.repeated" May Implementation "capture"
+        "the capture holds some frames twice, as when a mirror copies both ways through a switch";
+    REWRITTEN_PORT "capture.rewritten-port" May Implementation "CA17-22"
+        "the capture path overwrote the UDP source port, which spoils an ICRC that was sent right";
+    REWRITTEN "capture.rewritten" Should Implementation "CA17-22"
+        "no ICRC from any of several senders is right, as when a capture is anonymised or addresses are translated";
+    NOT_JUDGED "capture.not-judged" May Implementation "capture"
+        "vendor, RD and XRC opcodes and management classes other than CM are counted, not judged";
+    ONE_DIRECTION "capture.one-direction" May Implementation "capture" "the capture shows only one side of a connection";
+    GAP "capture.gap" May Implementation "9.7.1" "PSNs are skipped: frames were lost before the capture point, or by the capture";
+    REORDERED "capture.reordered" May Implementation "9.7.1" "frames are out of order, in the network or in the capture";
+    SEQUENCE_NAK "capture.sequence-nak" May Implementation "C9-121" "a responder reports a lost packet";
+    RNR "capture.rnr" May Implementation "C9-113" "a responder has no receive posted, and asks the requester to wait";
+    RESEND "capture.resend" May Implementation "C9-137" "a requester sends packets again";
+    TIMEOUT "capture.timeout" May Implementation "C9-141" "a requester resends after a silence, with no NAK to prompt it";
+    FATAL_NAK "capture.fatal-nak" Should Implementation "C9-214" "a responder refuses a request, which ends the connection";
+    UNHEALTHY "capture.unhealthy" Should Implementation "capture"
+        "a connection resends a twentieth of its packets, or keeps timing out or meeting RNR NAKs";
+    REJECTED "capture.rejected" Should Implementation "12.6.7" "the connection manager rejects a connection";
+    FRAGMENTS "deployment.fragments" Should Implementation "CA17-7, -8" "RoCE packets are IP-fragmented, and receivers drop fragments";
+    MTU_MISMATCH "deployment.mtu-mismatch" Should Implementation "deployment"
+        "small frames get through and large ones never do, or the two ends use different path MTUs";
+    VERSION_MISMATCH "deployment.version-mismatch" Should Implementation "CA17-41" "one end speaks RoCEv1 and the other RoCEv2";
+    PKEY_MISMATCH "deployment.pkey-mismatch" Should Implementation "10.9.3" "the two ends use P_Keys that do not match";
+    UNANSWERED "deployment.unanswered" Should Implementation "deployment" "a request is sent again and again, and never answered";
+    FEW_PORTS "deployment.few-source-ports" Should Implementation "A17.9.4"
+        "many QPs between two hosts share a few UDP source ports, so ECMP cannot spread them";
+    PATTERNED_PORTS "deployment.patterned-source-ports" May Implementation "A17.9.4"
+        "the UDP source ports between two hosts follow a pattern, which a simple ECMP hash may map to few paths";
+    CLASS_CHANGE "deployment.class-change" Should Implementation "deployment"
+        "the priority or DSCP changes within a flow, so its frames take different queues and can pass each other";
+}
