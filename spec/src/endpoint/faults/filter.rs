@@ -191,6 +191,11 @@ impl Scene<'_> {
         self.qp.answers.queue.back_mut()
     }
 
+    /// Whether a READ is waiting for its answer.
+    pub fn is_reading(&self) -> bool {
+        self.qp.answers.queue.iter().any(|answer| matches!(answer.body, Body::Read(_)))
+    }
+
     /// Moves the answer queued last to the front, if it is of the kind that `hurried` picks.
     pub fn jump_queue(&mut self, hurried: fn(&Body) -> bool) {
         if let Some(answer) = self.qp.answers.queue.pop_back_if(|answer| hurried(&answer.body)) {

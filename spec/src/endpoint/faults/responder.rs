@@ -42,9 +42,7 @@ faults! {
         AfterRequest(|_, s| s.jump_queue(|body| matches!(body, Body::Nak(_) | Body::Failure(_))));
     "ack-overtakes-read" RESPONSE_ORDER wire "an ACK goes out ahead of the answers to earlier READs"
         Restyle(|policy| (policy.read_delay, policy.acks) = (100 * MICROSECOND, AckStyle::Asked)),
-        AfterRequest(|_, s| if s.qp.answers.queue.iter().any(|answer| matches!(answer.body, Body::Read(_))) {
-            s.jump_queue(|body| matches!(body, Body::Ack));
-        });
+        AfterRequest(|_, s| if s.is_reading() { s.jump_queue(|body| matches!(body, Body::Ack)) });
     "nak-code-reserved" SYNDROME wire "a remote-access NAK has a reserved code"
         ResponseOut(|f, _| if f.syndrome() == Some(Syndrome::Nak(Nak::Access)) { f.set_syndrome(0x66.into()) });
     "send-without-first" OPCODE_SEQUENCE wire "a SEND Middle or Last starts a message"
@@ -59,8 +57,9 @@ faults! {
         Connected(|s| s.qp.settings.access = EnumSet::all());
     "pad-in-message-accepted" PAD_IN_MESSAGE wire "a First or Middle with a pad count is executed"
         RequestIn(|f, _| if !f.position().ends() { f.absorb_pad() });
-    "read-slots-leak" READ_DEPTH host "an answered READ or atomic never frees its slot"
-        RequestIn(|f, s| if f.is_new() && s.qp.responder.saved.len() >= s.qp.settings.max_dest_rd_atomic.into() {
+    "one-read-at-a-time" READ_DEPTH host "a READ or atomic is refused while a READ is pending"
+        Restyle(|policy| policy.read_delay = 100 * MICROSECOND),
+        RequestIn(|f, s| if f.is_new() && (f.is(Read) || f.is_atomic()) && s.is_reading() {
             s.qp.settings.max_dest_rd_atomic = 0;
         });
     "atomic-alignment-unchecked" ATOMIC_ALIGNMENT wire "a misaligned atomic is executed on the word below"

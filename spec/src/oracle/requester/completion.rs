@@ -100,7 +100,7 @@ impl Requester {
         } else if self.may_fail {
             None
         } else if job.end <= self.una {
-            Some((self.doom.map_or(&requester::COMPLETION, |doom| doom.rule), "success for acknowledged work".into()))
+            self.blame_for_acknowledged(job, status, scene).map(|rule| (rule, "success for acknowledged work".into()))
         } else {
             self.judge_failure(status, scene)
         };
@@ -109,6 +109,18 @@ impl Requester {
             let finding = finding.at(self.psn(job.first));
             if rule == &requester::BAD_RESPONSE_STATUS { scene.report.add(finding) } else { scene.derail(finding) }
         }
+    }
+
+    /// The rule that is broken when acknowledged work fails. It may have failed before its response came.
+    fn blame_for_acknowledged(&self, job: &Job, status: Status, scene: &Scene<'_>) -> Option<&'static Rule> {
+        let rnr_retry = scene.terms.effective(Setting::RnrRetry).map(|settings| settings.rnr_retry);
+        let ran_out = matches!(status, Status::RetryExceeded | Status::RnrRetryExceeded);
+        Some(match status {
+            Status::RnrRetryExceeded if rnr_retry == Some(UNLIMITED_RNR_RETRIES) => &requester::RNR_RETRY_UNLIMITED,
+            _ if ran_out && self.came_too_late.is_some_and(|oldest| oldest >= job.first) => return None,
+            _ if ran_out && self.recovery.reloaded => &requester::RETRY_RELOAD,
+            _ => self.doom.map(|doom| doom.rule).or(self.past_suspect).unwrap_or(&requester::COMPLETION),
+        })
     }
 
     /// The rule that the first error completion breaks, if any, and what was permitted.

@@ -115,6 +115,10 @@ pub(super) struct Requester {
     failed: bool,
     /// The rule by which the latest response had to have no effect.
     suspect: Option<&'static Rule>,
+    /// The same for the latest such response, whatever has come since.
+    past_suspect: Option<&'static Rule>,
+    /// The oldest packet when a response last came that may have crossed the end of a retry count.
+    came_too_late: Option<i64>,
     /// The rule by which the latest response had to be accepted although it was unusual.
     unusual: Option<&'static Rule>,
     /// When the latest ghost was sent. Work posted while it is in flight could make it valid.

@@ -13,6 +13,7 @@ pub(in crate::oracle) struct Owed {
     rule: &'static Rule,
     what: &'static str,
     index: i64,
+    is_timeout: bool,
     /// When it falls due.
     pub at: Nanos,
 }
@@ -23,9 +24,9 @@ impl Requester {
             return None;
         }
         let recovery = &self.recovery;
-        let owe = |rule, what, index| Some(Owed { rule, what, index, at: recovery.rnr_wait_ends });
+        let owe = |rule, what, index| Some(Owed { rule, what, index, is_timeout: false, at: recovery.rnr_wait_ends });
         if let Some(due) = recovery.due {
-            return Some(Owed { rule: due.rule, what: "a resend", index: due.index, at: due.at });
+            return Some(Owed { rule: due.rule, what: "a resend", index: due.index, is_timeout: false, at: due.at });
         }
         let awaits_response = self.outstanding().any(|sent| sent.first < self.cursor.max(self.reach) && sent.asks);
         let is_clear = self.una == self.reach && !self.may_fail;
@@ -54,9 +55,24 @@ impl Requester {
                     &requester::TIMEOUT_RESEND
                 };
                 let at = recovery.timer_ceiling.max(recovery.rnr_wait_ends) + latest + terms.tolerance;
-                Some(Owed { rule, what: "a resend or a failure after the timeout", index: self.reach, at })
+                Some(Owed {
+                    rule,
+                    what: "a resend or a failure after the timeout",
+                    index: self.reach,
+                    is_timeout: true,
+                    at,
+                })
             }
             _ => None,
+        }
+    }
+
+    /// A response ends the wait for a timeout, but does not excuse one that was overdue by then.
+    pub(super) fn check_overdue(&self, scene: &mut Scene<'_>) {
+        let is_overdue = |owed: &Owed| owed.is_timeout && owed.at + scene.terms.crossing_time() < scene.at;
+        let may_have_stopped = scene.may_have_failed || self.may_have_failed(scene.terms);
+        if let Some(owed) = self.owed(scene.terms).filter(|owed| !may_have_stopped && is_overdue(owed)) {
+            scene.report.add(Finding::new(&requester::TIMEOUT_LATE, owed.what, "silence").at(self.psn(owed.index)));
         }
     }
 

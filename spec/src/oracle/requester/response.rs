@@ -16,7 +16,7 @@ const RESERVED_NAKS: std::ops::RangeInclusive<u8> = 0x65..=0x7F;
 impl Requester {
     /// Records a response that must have no effect.
     fn ignore(&mut self, rule: &'static Rule, payload: &[u8], scene: &mut Scene<'_>) {
-        self.suspect = Some(rule);
+        (self.suspect, self.past_suspect) = (Some(rule), Some(rule));
         scene.report.exercise(rule);
         if let Some(memory) = scene.memory.as_deref_mut().filter(|_| !payload.is_empty()) {
             memory.suspect(rule, None, payload);
@@ -73,6 +73,12 @@ impl Requester {
     fn accept(&mut self, admission: Admission, scene: &mut Scene<'_>) {
         (self.suspect, self.unusual) = (None, admission.unusual);
         admission.unusual.inspect(|rule| scene.report.exercise(rule));
+        if scene.terms.is_live() {
+            self.check_overdue(scene);
+            if self.may_run_out(scene.terms) || self.may_run_out_of_rnr(scene.terms) {
+                self.came_too_late = Some(self.una);
+            }
+        }
         self.recovery.timer_ceiling = scene.at;
     }
 
