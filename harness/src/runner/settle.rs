@@ -52,6 +52,9 @@ impl Stage<'_> {
 
     /// Sends each responder that can take one a request which changes nothing, and counts those that answer.
     fn probe(&mut self) -> Result<usize, Halt> {
+        if !self.has(Feature::Responder) || !self.has(Feature::Write) {
+            return Ok(0);
+        }
         let mut probes = Vec::new();
         for qp in 0..self.connections.len() {
             let connection = &self.connections[qp];

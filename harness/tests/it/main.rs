@@ -1,0 +1,7 @@
+//! The integration tests, as one binary.
+
+mod bench;
+mod catalogue;
+mod notation;
+mod run_command;
+mod runner;
