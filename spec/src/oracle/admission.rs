@@ -59,6 +59,6 @@ pub(super) fn unusual(frame: &Observed<'_>, bth: &Bth, qp: &Configured) -> Optio
     } else if bth.pad_count != 0 {
         Some(&inbound::ACCEPT_PADDING)
     } else {
-        (odd_port || odd_route).then_some(&inbound::ACCEPT_VARIANT_FIELDS)
+        (odd_port || odd_route || frame.view.has_udp_checksum()).then_some(&inbound::ACCEPT_VARIANT_FIELDS)
     }
 }

@@ -205,6 +205,11 @@ impl<'a> FrameView<'a> {
         IcrcCause::find(&covered, carried)
     }
 
+    /// Whether there is a UDP checksum other than zero.
+    pub fn has_udp_checksum(&self) -> bool {
+        self.route.framing != Framing::V1 && !self.network[..self.bth_offset].ends_with(&[0, 0])
+    }
+
     /// Whether the UDP checksum is neither zero nor right.
     pub fn has_wrong_udp_checksum(&self) -> bool {
         if self.route.framing == Framing::V1 || self.defects.contains(Defect::Cut) {

@@ -93,7 +93,11 @@ impl Requester {
             scene.report.exercise(&requester::ACK_REQUEST);
         }
         self.blur_unfinished(scene);
-        let is_running = can_send && !in_error && !scene.may_have_failed;
+        // Where the control cannot show a failure, silence is all that running out of retries looks like.
+        let may_hide_failure = self.may_have_failed(scene.terms)
+            && !scene.terms.declares(Feature::QpState)
+            && !scene.terms.declares(Feature::Completions);
+        let is_running = can_send && !in_error && !scene.may_have_failed && !may_hide_failure;
         if let Some(owed) = self.owed(scene.terms).filter(|owed| is_running && owed.at <= scene.at) {
             return scene.derail(Finding::new(owed.rule, owed.what, "silence").at(self.psn(owed.index)));
         }

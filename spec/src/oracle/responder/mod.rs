@@ -132,6 +132,9 @@ impl Responder {
         if dropped.is_none() && !before.failed && !self.can_follow(&arrival, &verdict, scene) {
             return;
         }
+        if verdict.action == Action::Execute && fetches(bth.opcode) && depth == Some(pending + 1) {
+            scene.report.exercise(&responder::READ_DEPTH);
+        }
         if verdict.action == Action::Execute && pending > 0 && !arrival.crowded {
             scene.report.exercise(verdict.rule);
             verdict.rule = &responder::READ_DEPTH;
