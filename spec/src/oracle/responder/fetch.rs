@@ -248,6 +248,9 @@ impl Responder {
                 Finding::new(&responder::RESPONSE_ORDER, "each response once", format!("{opcode} again")).at(psn),
             );
         }
+        if is_replayed {
+            scene.report.exercise(rule);
+        }
         let mtu = scene.terms.mtu.unwrap_or(Mtu::B256).bytes();
         let Some(extent) = self.fitting_extent(&fetch, packet, len, mtu, scene) else {
             let (position, wanted) = fetch.extent.shape(index, mtu);
