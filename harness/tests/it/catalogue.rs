@@ -1,9 +1,10 @@
 //! The built-in cases against the reference endpoint.
 
+use roce_spec::endpoint::faults;
 use roce_spec::rules::{self, Level};
 use roce_spec::wire::Vlan;
 use rocedrill::runner::Verdict::{Fail, Inconclusive, Pass, Unsupported, Warn};
-use rocedrill::runner::catalogue;
+use rocedrill::runner::{Case, catalogue};
 use rstest::rstest;
 
 use crate::bench::{assert_none, reference, run, run_text};
@@ -54,4 +55,24 @@ fn every_trace_is_a_script_that_passes_again() {
             assert_eq!(again.verdict, Pass, "{}\n{text}{:?} {:?}", case.id, again.reason, again.findings);
         }
     }
+}
+
+#[test]
+fn the_trace_of_a_failure_is_a_script_that_fails_again() {
+    let cases = catalogue().unwrap();
+    let mut replayed = 0;
+    for fault in faults::all() {
+        let mut bench = reference(0, Some(fault.id));
+        let route = bench.target.routes[1];
+        let about = cases.iter().filter(|case| case.script.rules().contains(&fault.rule));
+        let about = about.filter(|case| case.script.framings().contains(&route.framing));
+        let mut runs = about.take(3).map(|case| bench.run_variant(&case.script.variants()[0], route).run);
+        let Some(failed) = runs.find(|run| run.verdict == Fail) else { continue };
+        let text: String = failed.trace.iter().map(|line| format!("{}\n", line.text)).collect();
+        let script = Case::parse(fault.id, &text).unwrap().script;
+        let again = reference(0, Some(fault.id)).run_variant(&script.variants()[0], route).run;
+        assert_eq!(again.verdict, Fail, "{}\n{text}", fault.id);
+        replayed += 1;
+    }
+    assert!(replayed > 50, "only {replayed}");
 }
