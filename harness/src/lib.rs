@@ -14,6 +14,8 @@ pub use file::FileError;
 pub mod control;
 pub mod golden;
 
+mod doctor;
+
 pub mod lab;
 
 pub mod link;

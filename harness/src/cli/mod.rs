@@ -2,6 +2,7 @@
 
 mod check;
 mod decode;
+mod doctor;
 mod explain;
 mod interrupt;
 mod lab;
@@ -44,6 +45,8 @@ enum Command {
     Simulate(simulate::Args),
     /// Prepare the Linux guests behind `--target lab`
     Lab(lab::Args),
+    /// Check a target step by step, and say what to mend
+    Doctor(doctor::Args),
     /// Be a target: the reference endpoint on an interface, or as a simulator
     Serve(serve::Args),
 }
@@ -95,6 +98,7 @@ pub fn main() -> ExitCode {
         Command::Report(args) => report::run(args),
         Command::Simulate(args) => simulate::run(args),
         Command::Lab(args) => lab::run(args),
+        Command::Doctor(args) => doctor::run(args),
         Command::Serve(args) => serve::run(args),
     };
     ExitCode::from(outcome.unwrap_or_else(|Error(message)| {

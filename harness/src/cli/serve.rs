@@ -6,14 +6,14 @@ use std::os::unix::net::UnixDatagram;
 use std::sync::mpsc::{TryRecvError, channel};
 
 use roce_spec::control::{Reply, Request};
-use roce_spec::endpoint::{Config, Device, Policy, faults};
+use roce_spec::endpoint::Device;
 use roce_spec::time::SECOND;
 use roce_spec::wire::Mac;
 
 use super::{Error, Exit};
 use crate::control::{self, Connection};
-use crate::link::{PacketLink, Station};
-use crate::target::Link;
+use crate::link::{PacketLink, Station, Surroundings};
+use crate::target::{Link, find_fault, reference_config};
 
 /// The most frames each way before the other way, and the control, get their turn.
 const BURST: usize = 64;
@@ -29,9 +29,9 @@ pub(super) struct Args {
     /// An IP address to answer to, which the host must not have; repeat it for more
     #[arg(long, value_name = "IP")]
     address: Vec<IpAddr>,
-    /// The Ethernet address to answer to
-    #[arg(long, default_value = "02:72:6f:63:65:02")]
-    mac: Mac,
+    /// The Ethernet address to answer to [default: 02:00:00:00:00:02]
+    #[arg(long)]
+    mac: Option<Mac>,
     /// Picks the endpoint's legal style; 0 is the plain one
     #[arg(long, default_value_t = 0)]
     seed: u64,
@@ -41,14 +41,18 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: Args) -> Result<Exit, Error> {
-    let unknown = |name| Error(format!("there is no fault `{name}`; `rocedrill list faults` shows them"));
-    let fault = args.fault.map(|name| faults::find(&name).ok_or_else(|| unknown(name))).transpose()?;
-    let station = Station { mac: args.mac, addresses: args.address.clone() };
-    let config =
-        Config { mac: args.mac, addresses: args.address, policy: Policy::from_seed(args.seed), seed: args.seed };
-    let mut device = Device::new(config, fault);
+    let (mut config, _) = reference_config(args.seed);
+    config.mac = args.mac.unwrap_or(config.mac);
+    if !args.address.is_empty() {
+        config.addresses = args.address;
+    }
+    let station = Station { mac: config.mac, addresses: config.addresses.clone() };
+    let mut device = Device::new(config, args.fault.as_deref().map(find_fault).transpose()?);
     match args.interface {
-        Some(interface) => in_real_time(device, PacketLink::open(&interface, station)?, control::connect()?)?,
+        Some(interface) => {
+            let link = PacketLink::open(&interface, station, Surroundings { shared: true, routed: false })?;
+            in_real_time(device, link, control::connect()?)?;
+        }
         None => control::connect()?.serve(|request| Ok(device.request(request)))?,
     }
     Ok(Exit::Success)

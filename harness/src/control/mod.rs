@@ -15,7 +15,7 @@ use tokio::runtime::Runtime;
 use tokio::time::timeout;
 
 use crate::target::{Control, TargetError};
-pub(crate) use process::{run, shell};
+pub(crate) use process::{run, run_within, shell};
 pub use server::{Connection, connect};
 
 /// The environment variable that tells a command where its [`Channel::Socket`] is.

@@ -1,7 +1,8 @@
 //! Other programs: starting them, and ending them.
 
-use std::fs;
 use std::process::{Command, Stdio};
+use std::time::Duration;
+use std::{fs, io};
 
 use tokio::process::Child;
 
@@ -29,6 +30,25 @@ pub(crate) fn run(command: &mut Command) -> Result<String, TargetError> {
         return Err(TargetError(format!("`{line}` failed ({}): {last}", output.status)));
     }
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}
+
+/// Runs a user's command to its end, with its output on our standard error. The error says how it went wrong.
+pub(crate) fn run_within(mut command: Command, limit: Duration) -> Result<(), String> {
+    command.stdin(Stdio::null()).stdout(io::stderr());
+    let outcome = tokio::runtime::Builder::new_current_thread().enable_all().build().and_then(|runtime| {
+        runtime.block_on(async {
+            let mut child = tokio::process::Command::from(command).spawn()?;
+            let status = tokio::time::timeout(limit, child.wait()).await.ok();
+            kill(&mut child).await;
+            status.transpose()
+        })
+    });
+    match outcome {
+        Ok(Some(status)) if status.success() => Ok(()),
+        Ok(Some(status)) => Err(format!("failed ({status})")),
+        Ok(None) => Err(format!("did not end within {limit:?}")),
+        Err(error) => Err(format!("cannot run: {error}")),
+    }
 }
 
 /// Ends a child and its descendants. They share our process group, so that ssh can prompt and Ctrl-C reaches them.

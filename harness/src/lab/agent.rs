@@ -58,10 +58,10 @@ pub(super) fn build() -> Result<(), TargetError> {
     })
 }
 
-/// Named after the sources that shape the agent, so that a newer harness never runs a stale one.
+/// Named after its sources and protocol, so that a newer harness never runs a stale one.
 fn entry() -> Result<PathBuf, TargetError> {
     let mut hasher = DefaultHasher::new();
-    (files(&AGENT), SPEC.get_dir("src/control").map(files)).hash(&mut hasher);
+    (files(&AGENT), roce_spec::control::VERSION).hash(&mut hasher);
     Ok(cache::folder()?.join(format!("agent-{:016x}", hasher.finish())))
 }
 

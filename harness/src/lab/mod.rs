@@ -18,7 +18,7 @@ use std::process::Command;
 use roce_spec::wire::{Framing, Mac, Route, Vlan};
 
 use crate::control::run;
-use crate::link::{HARNESS_MAC, PacketLink, Station};
+use crate::link::{HARNESS_MAC, PacketLink, Station, Surroundings};
 use crate::target::{Target, TargetError, Timing};
 pub use guest::{Accelerator, Guest, Machine};
 pub use kernel::{Kernel, SERIES};
@@ -53,7 +53,7 @@ pub fn open(name: &str, machine: Machine) -> Result<Target, TargetError> {
         let _ = std::fs::write(format!("/proc/sys/net/ipv6/conf/{TAP}/disable_ipv6"), "1");
         // The default queue of 1,000 frames overflows in a burst.
         ip(&format!("link set {TAP} mtu {MTU} txqueuelen 16384 arp off up"))?;
-        PacketLink::open(TAP, Station::sending(HARNESS_MAC, &routes()))
+        PacketLink::open(TAP, Station::sending(HARNESS_MAC, &routes()), Surroundings::default())
     })?;
     let guest = Guest::start(machine, namespace, TAP, true)?;
     Ok(Target {

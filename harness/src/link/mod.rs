@@ -50,10 +50,21 @@ impl Station {
     }
 }
 
+/// What lies beyond an interface.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Surroundings {
+    /// Other hosts may be there, so frames that could disturb them are refused.
+    pub shared: bool,
+    /// A router stands between the two ends.
+    pub routed: bool,
+}
+
 /// A [`Link`] on a network interface.
 pub struct PacketLink {
     interface: String,
     station: Station,
+    surroundings: Surroundings,
+    mtu: u32,
     socket: PacketSocket,
     statistics: Statistics,
     start: Instant,
@@ -64,13 +75,19 @@ pub struct PacketLink {
 
 impl PacketLink {
     /// Opens an interface of the calling thread's network namespace, and answers there as `station`.
-    pub fn open(interface: &str, station: Station) -> Result<Self, TargetError> {
+    pub fn open(interface: &str, station: Station, surroundings: Surroundings) -> Result<Self, TargetError> {
         let explain = |error: io::Error| explain(interface, &error);
         let socket = PacketSocket::open(interface, None).map_err(explain)?;
+        let mtu = socket.mtu(interface).map_err(explain)?;
         let statistics = Statistics::open(socket.index()).map_err(explain)?;
         let responder = Responder::start(interface, station.clone()).map_err(explain)?;
         let (interface, start) = (interface.into(), Instant::now());
-        Ok(Self { interface, station, socket, statistics, start, lost: 0, _responder: responder })
+        Ok(Self { interface, station, surroundings, mtu, socket, statistics, start, lost: 0, _responder: responder })
+    }
+
+    /// The interface's MTU.
+    pub fn mtu(&self) -> u32 {
+        self.mtu
     }
 
     /// The interface's own Ethernet address.
@@ -129,6 +146,10 @@ impl PacketLink {
     }
 
     fn transmit(&mut self, mut frames: &[&[u8]]) -> Result<(), TargetError> {
+        if self.surroundings.shared && frames.iter().any(|frame| controls_the_link(frame)) {
+            let name = &self.interface;
+            return Err(TargetError(format!("PAUSE, PFC and DCBX go out on {name} only with `disruptive = true`")));
+        }
         while let Some(first) = frames.first() {
             let done = match self.socket.send(frames) {
                 Ok(count) => count,
@@ -161,6 +182,14 @@ impl Link for PacketLink {
         self.transmit(&[frame])
     }
 
+    fn may_disrupt(&self) -> bool {
+        !self.surroundings.shared
+    }
+
+    fn is_routed(&self) -> bool {
+        self.surroundings.routed
+    }
+
     fn send_all(&mut self, frames: &[&[u8]]) -> Result<(), TargetError> {
         self.transmit(frames)
     }
@@ -175,6 +204,12 @@ impl Link for PacketLink {
     }
 }
 
+/// Whether a frame is MAC control or LLDP, under any tags.
+fn controls_the_link(frame: &[u8]) -> bool {
+    let mut types = frame.get(12..).unwrap_or_default().chunks(4).filter_map(<[u8]>::first_chunk::<2>);
+    matches!(types.find(|kind| !matches!(kind, [0x81, 0x00] | [0x88, 0xA8])), Some([0x88, 0x08 | 0xCC]))
+}
+
 fn explain(interface: &str, error: &io::Error) -> TargetError {
     TargetError(match error.raw_os_error() {
         Some(libc::EPERM | libc::EACCES) => {
@@ -185,4 +220,21 @@ fn explain(interface: &str, error: &io::Error) -> TargetError {
         Some(libc::ENETDOWN) => format!("{interface} is down; bring it up with `ip link set {interface} up`"),
         _ => format!("{interface}: {error}"),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+
+    use super::*;
+
+    #[rstest]
+    #[case(&[0x88, 0x08, 0x01, 0x01], true)]
+    #[case(&[0x88, 0xCC], true)]
+    #[case(&[0x81, 0x00, 0x00, 0x07, 0x88, 0x08], true)]
+    #[case(&[0x08, 0x00, 0x45, 0x00, 0x88, 0x08], false)]
+    #[case(&[0x88], false)]
+    fn link_control_is_known_by_its_ether_type(#[case] rest: &[u8], #[case] expected: bool) {
+        assert_eq!(controls_the_link(&[&[0; 12], rest].concat()), expected);
+    }
 }

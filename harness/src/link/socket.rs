@@ -74,6 +74,18 @@ impl PacketSocket {
         self.address.sll_ifindex as u32
     }
 
+    pub(super) fn mtu(&self, interface: &str) -> io::Result<u32> {
+        // SAFETY: zero is a valid `ifreq`, its name keeps a final NUL, and this request fills in the MTU member.
+        unsafe {
+            let mut request: libc::ifreq = zeroed();
+            for (slot, byte) in request.ifr_name[..libc::IFNAMSIZ - 1].iter_mut().zip(interface.bytes()) {
+                *slot = byte as _;
+            }
+            check(libc::ioctl(self.as_raw_fd(), libc::SIOCGIFMTU as _, &mut request) as isize)?;
+            Ok(request.ifr_ifru.ifru_mtu as u32)
+        }
+    }
+
     pub(super) fn mac(&self) -> Mac {
         Mac(std::array::from_fn(|index| self.address.sll_addr[index]))
     }

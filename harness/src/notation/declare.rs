@@ -31,17 +31,19 @@ pub(super) struct Builder {
     pub qps: Vec<Qp>,
     /// How many payloads have had a pattern of their own.
     pub payloads: u64,
+    /// The path MTU of a QP that names none.
+    default_mtu: Mtu,
 }
 
 impl Builder {
-    pub fn declare(lines: &[Vec<Word>]) -> Parsed<Self> {
+    pub fn declare(lines: &[Vec<Word>], default_mtu: Mtu) -> Parsed<Self> {
         let remote = Area { name: "remote".into(), size: 0, kind: AreaKind::Remote };
         let variant = Variant {
             declarations: lines.iter().map(|words| join(words)).collect(),
             areas: vec![remote],
             ..Variant::default()
         };
-        let mut builder = Self { variant, qps: Vec::new(), payloads: 0 };
+        let mut builder = Self { variant, qps: Vec::new(), payloads: 0, default_mtu };
         // In this order, each kind can refer to those before it, wherever it stands in the script.
         for kind in ["rule", "needs", "qp", "region", "window"] {
             for words in lines.iter().filter(|words| words[0].text == kind) {
@@ -53,7 +55,7 @@ impl Builder {
                 }
             }
             if kind == "qp" && builder.qps.is_empty() {
-                builder.qps.push(Qp::named(String::new()));
+                builder.qps.push(Qp::named(String::new(), default_mtu));
             }
         }
         builder.variant.qps = builder.qps.clone();
@@ -75,7 +77,7 @@ impl Builder {
             }
             "qp" => {
                 let name = line.bare();
-                let mut qp = Qp::named(name.as_ref().map_or(String::new(), |name| name.text.clone()));
+                let mut qp = Qp::named(name.as_ref().map_or(String::new(), |name| name.text.clone()), self.default_mtu);
                 if self.qps.iter().any(|other| other.name == qp.name) || name.is_none() && !self.qps.is_empty() {
                     return Err(name.as_ref().unwrap_or(&line.head).error("each further QP needs a name of its own"));
                 }
@@ -130,7 +132,7 @@ impl Builder {
     }
 
     pub fn mtu(&self, qp: usize) -> u32 {
-        self.qps.get(qp).map_or(QpSettings::default().mtu, |qp| qp.settings.mtu).bytes()
+        self.qps.get(qp).map_or(self.default_mtu, |qp| qp.settings.mtu).bytes()
     }
 
     pub fn qp(&self, name: &Word) -> Parsed<usize> {
@@ -236,12 +238,12 @@ fn access(word: &Word) -> Parsed<EnumSet<Access>> {
 }
 
 impl Qp {
-    fn named(name: String) -> Self {
+    fn named(name: String, mtu: Mtu) -> Self {
         Self {
             name,
             pd: 0,
             state: QpState::Rts,
-            settings: QpSettings::default(),
+            settings: QpSettings { mtu, ..QpSettings::default() },
             traffic_class: 0,
             hop_limit: 64,
             priority: 0,

@@ -51,9 +51,11 @@ impl Variant {
 
 impl Qp {
     fn unsupported_by(&self, capabilities: &Capabilities) -> Option<String> {
-        let Capabilities { max_mtu, max_rd_atomic, .. } = capabilities;
+        let Capabilities { min_mtu, max_mtu, max_rd_atomic, .. } = capabilities;
         if self.settings.mtu > *max_mtu {
             Some(format!("it needs a path MTU of {}, and the limit is {}", self.settings.mtu.bytes(), max_mtu.bytes()))
+        } else if self.settings.mtu < *min_mtu {
+            Some(format!("it needs a path MTU of {}, and the least is {}", self.settings.mtu.bytes(), min_mtu.bytes()))
         } else if self.depth > *max_rd_atomic {
             Some(format!("it needs {} pending READs, and the limit is {max_rd_atomic}", self.depth))
         } else if !capabilities.pkeys.contains(&self.settings.pkey) {

@@ -5,7 +5,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use roce_spec::rules::Rule;
-use roce_spec::wire::Framing;
+use roce_spec::wire::{Framing, Mtu};
 
 use super::declare::{Builder, is_declaration};
 use super::words::{Arguments, Parsed, Word, split};
@@ -65,6 +65,17 @@ impl FromStr for Script {
     type Err = ScriptError;
 
     fn from_str(text: &str) -> Parsed<Self> {
+        Self::parse(text, Mtu::B256)
+    }
+}
+
+impl Script {
+    /// The same script with another path MTU for the QPs that name none, if its lengths still fit its regions.
+    pub(crate) fn at_mtu(&self, mtu: Mtu) -> Option<Self> {
+        Self::parse(&self.text, mtu).ok()
+    }
+
+    fn parse(text: &str, default_mtu: Mtu) -> Parsed<Self> {
         let at_start = |message: &str| ScriptError { line: 1, column: 1, message: message.into() };
         if text.len() > MAX_SCRIPT_BYTES {
             return Err(at_start("a script is at most 1 MiB"));
@@ -92,7 +103,7 @@ impl FromStr for Script {
         for sweep in sweeps {
             let mut expander = Expander { values: sweep.clone().into_iter().collect(), budget: &mut budget };
             let declared: Parsed<Vec<_>> = declarations.iter().map(|words| expander.substitute(words)).collect();
-            let mut builder = Builder::declare(&declared?)?;
+            let mut builder = Builder::declare(&declared?, default_mtu)?;
             expander.expand(&body, &mut builder, 0)?;
             variants.push(Variant { sweep, ..builder.variant });
         }

@@ -206,6 +206,9 @@ fn failure(section: &Section, title: &str, results: &Results) -> Markup {
         article {
             h4 { (badge(section.verdict)) " " code { (printable(&section.case.id)) } " " span.runs { (title) " · " (section.label()) } }
             p { (printable(&section.case.purpose)) }
+            @if !section.case.counters.is_empty() {
+                p { "Counters:" @for (name, change) in &section.case.counters { " " code { (printable(name)) " +" (change) } } }
+            }
             dl { @for (name, fact) in section.facts() { dt { (name) } dd { (fact) } } }
             (ladder::render(section))
             pre { (section.again(results)) }

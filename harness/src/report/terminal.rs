@@ -91,6 +91,8 @@ pub(super) fn failure(section: &Section, results: &Results) -> String {
         text.extend(skipped(run.trace.len() - lines.end));
         text.push('\n');
     }
+    let counters: Vec<_> = section.case.counters.iter().map(|(name, change)| format!("{name} +{change}")).collect();
+    text.extend((!counters.is_empty()).then(|| fact(("counters", printable(&counters.join(", ")).to_string()))));
     text + &fact(("again", section.again(results)))
 }
 

@@ -74,6 +74,9 @@ pub struct CaseResult {
     pub reason: Option<String>,
     /// The first finding of its runs under each rule.
     pub findings: Vec<Finding>,
+    /// The device's counters that changed during the case, and by how much.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub counters: BTreeMap<String, u64>,
     /// One for each route and combination of sweep values.
     pub runs: Vec<Run>,
 }

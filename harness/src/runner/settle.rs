@@ -79,6 +79,7 @@ impl Stage<'_> {
     fn round_trip(&mut self) -> Result<bool, Halt> {
         let scripts = &ROUND_TRIPS[usize::from(!self.has(Feature::Responder))];
         let capabilities = self.bench.capabilities.clone();
+        let scripts: Vec<_> = scripts.iter().filter_map(|script| script.at_mtu(capabilities.min_mtu)).collect();
         let variants = scripts.iter().flat_map(Script::variants);
         for variant in variants.filter(|variant| variant.unsupported_by(&capabilities).is_none()).take(2) {
             let mut trip = Stage::new(self.bench, variant, self.route);

@@ -106,7 +106,11 @@ pub(super) struct Stage<'a> {
 impl<'a> Stage<'a> {
     pub fn new(bench: &'a mut Bench, variant: &'a Variant, route: Route) -> Self {
         let (timing, start) = (bench.target.timing, bench.target.link.now());
-        let setup = Setup { capabilities: bench.capabilities.clone(), tolerance: timing.tolerance, routed: false };
+        let setup = Setup {
+            capabilities: bench.capabilities.clone(),
+            tolerance: timing.tolerance,
+            routed: bench.target.link.is_routed(),
+        };
         let mut log = Log::new(Oracle::new(setup), start, bench.options.trace);
         variant.declarations.iter().for_each(|line| log.write(start, || line.clone()));
         Self {

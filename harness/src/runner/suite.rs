@@ -1,9 +1,10 @@
 //! From runs to cases, and from cases to results.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
+use roce_spec::control::{Reply, Request};
 use roce_spec::rules::Level;
-use roce_spec::wire::Route;
+use roce_spec::wire::{Mtu, Route};
 
 use super::{Bench, Case, CaseResult, FORMAT, Finding, Played, Results, Verdict};
 use crate::notation::Script;
@@ -24,6 +25,9 @@ impl Bench {
 
     /// `dead_cases` counts, for each route, the cases in a row that have found the target dead.
     fn run_routes(&mut self, script: &Script, dead_cases: &mut [u32]) -> Vec<Played> {
+        let least = self.capabilities.min_mtu;
+        let resized = (least > Mtu::B256).then(|| script.at_mtu(least)).flatten();
+        let script = resized.as_ref().unwrap_or(script);
         let mut all = Vec::new();
         for (route, dead_cases) in self.target.routes.clone().into_iter().zip(dead_cases) {
             if script.framings().contains(&route.framing) {
@@ -60,14 +64,31 @@ impl Bench {
         runs
     }
 
+    /// None, for a target that has none or has gone.
+    fn counters(&mut self) -> BTreeMap<String, u64> {
+        match self.target.control.request(&Request::Counters) {
+            Ok(Reply::Counters { counters }) => counters,
+            _ => BTreeMap::new(),
+        }
+    }
+
     /// Runs cases in order, and hands each to `on_case` as it ends. Every case gets a result, whatever befalls.
     pub fn run_cases(&mut self, cases: &[Case], mut on_case: impl FnMut(&CaseResult, &[Played])) -> Results {
         let mut dead_cases = vec![0; self.target.routes.len()];
         let mut noted = HashSet::new();
         let mut results = Vec::with_capacity(cases.len());
+        let mut counters = self.counters();
         for case in cases {
             let played = self.run_routes(&case.script, &mut dead_cases);
             let mut result = summarise(case, &played);
+            if !counters.is_empty() && played.iter().any(|played| played.run.attempts > 0) {
+                let after = self.counters();
+                // A counter that went down belongs to a target that was restarted.
+                let change =
+                    |(name, value): (&String, &u64)| Some((name.clone(), value.checked_sub(*counters.get(name)?)?));
+                result.counters = after.iter().filter_map(change).filter(|(_, change)| *change > 0).collect();
+                counters.extend(after);
+            }
             result.findings.retain(|finding| {
                 finding.level > Level::Note || noted.insert((finding.rule.clone(), finding.expected.clone()))
             });
@@ -108,5 +129,14 @@ fn summarise(case: &Case, played: &[Played]) -> CaseResult {
         }
     }
     let rules = case.script.rules().iter().map(|rule| rule.id.into()).collect();
-    CaseResult { id: case.id.clone(), purpose: case.script.purpose().into(), rules, verdict, reason, findings, runs }
+    CaseResult {
+        id: case.id.clone(),
+        purpose: case.script.purpose().into(),
+        rules,
+        verdict,
+        reason,
+        findings,
+        counters: BTreeMap::new(),
+        runs,
+    }
 }

@@ -1,11 +1,14 @@
 //! A target is a link, which carries frames, plus a control, which makes QPs, posts work and reads memory.
 
+pub(crate) mod file;
 mod open;
 mod reference;
 mod stepped;
 
+pub(crate) use open::is_file;
 pub use open::{OpenOptions, open};
 pub use reference::reference_device;
+pub(crate) use reference::{find_fault, reference_config};
 
 use roce_spec::control::{Reply, Request, TimedFrame};
 use roce_spec::time::{MILLISECOND, Nanos, SECOND};
@@ -23,6 +26,16 @@ pub trait Link {
 
     /// Sends a frame to the target.
     fn send(&mut self, frame: &[u8]) -> Result<(), TargetError>;
+
+    /// Whether frames that can disturb other hosts may go out here: PAUSE, PFC, DCBX and fuzzing.
+    fn may_disrupt(&self) -> bool {
+        true
+    }
+
+    /// Whether frames pass a router, which rewrites some of their headers.
+    fn is_routed(&self) -> bool {
+        false
+    }
 
     /// Sends frames in order, in fewer system calls if the link can.
     fn send_all(&mut self, frames: &[&[u8]]) -> Result<(), TargetError> {

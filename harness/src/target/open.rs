@@ -1,5 +1,8 @@
 //! From what `--target` says to a target.
 
+use std::path::Path;
+
+use super::file::TargetFile;
 use super::{Target, TargetError};
 use crate::lab::{self, Kernel, Machine};
 
@@ -24,6 +27,12 @@ pub fn open(name: &str, options: &OpenOptions) -> Result<Target, TargetError> {
     }
     match name {
         "reference" => super::reference::open(options),
-        _ => Err(TargetError(format!("there is no target `{name}`; try `reference` or `lab`"))),
+        _ if is_file(name) => TargetFile::read(Path::new(name))?.open(&mut |_| {}),
+        _ => Err(TargetError(format!("there is no target `{name}`; try `reference`, `lab` or a .toml file"))),
     }
+}
+
+/// Whether `--target` means a target file by this.
+pub(crate) fn is_file(name: &str) -> bool {
+    name.contains('/') || name.ends_with(".toml")
 }

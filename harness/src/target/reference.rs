@@ -3,7 +3,8 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use roce_spec::control::{Reply, Request};
-use roce_spec::endpoint::{Config, Device, Policy, faults};
+use roce_spec::endpoint::faults::{self, Fault};
+use roce_spec::endpoint::{Config, Device, Policy};
 use roce_spec::wire::{Framing, Mac, Route};
 
 use super::{Control, OpenOptions, Target, TargetError};
@@ -27,23 +28,30 @@ fn addresses(framing: Framing, host: u8) -> (Mac, IpAddr) {
     (Mac([2, 0, 0, 0, 0, host]), address)
 }
 
-/// The reference endpoint in the style and with the fault that `options` pick, and a route to it in each framing.
-pub fn reference_device(options: &OpenOptions) -> Result<(Device, Vec<Route>), TargetError> {
-    let find = |id: &str| {
-        faults::find(id).ok_or_else(|| match closest(id, faults::all().map(|fault| fault.id)) {
-            Some(near) => TargetError(format!("there is no fault `{id}`; did you mean `{near}`?")),
-            None => TargetError(format!("there is no fault `{id}`; see `rocedrill list faults`")),
-        })
-    };
+pub(crate) fn find_fault(id: &str) -> Result<&'static Fault, TargetError> {
+    faults::find(id).ok_or_else(|| match closest(id, faults::all().map(|fault| fault.id)) {
+        Some(near) => TargetError(format!("there is no fault `{id}`; did you mean `{near}`?")),
+        None => TargetError(format!("there is no fault `{id}`; see `rocedrill list faults`")),
+    })
+}
+
+/// The reference endpoint's addresses and style, and a route to it in each framing.
+pub(crate) fn reference_config(seed: u64) -> (Config, Vec<Route>) {
     let routes =
         Framing::ALL.map(|framing| Route::new(framing, addresses(framing, HARNESS), addresses(framing, ENDPOINT)));
     let config = Config {
         mac: routes[0].destination_mac,
         addresses: routes.iter().map(|route| route.destination).collect(),
-        policy: Policy::from_seed(options.seed),
-        seed: options.seed,
+        policy: Policy::from_seed(seed),
+        seed,
     };
-    Ok((Device::new(config, options.fault.as_deref().map(find).transpose()?), routes.into()))
+    (config, routes.into())
+}
+
+/// The reference endpoint in the style and with the fault that `options` pick, and a route to it in each framing.
+pub fn reference_device(options: &OpenOptions) -> Result<(Device, Vec<Route>), TargetError> {
+    let (config, routes) = reference_config(options.seed);
+    Ok((Device::new(config, options.fault.as_deref().map(find_fault).transpose()?), routes))
 }
 
 pub(super) fn open(options: &OpenOptions) -> Result<Target, TargetError> {

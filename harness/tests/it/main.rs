@@ -5,3 +5,4 @@ mod catalogue;
 mod notation;
 mod run_command;
 mod runner;
+mod target_file;

@@ -8,7 +8,7 @@ use rocedrill::runner::{Results, catalogue};
 use rstest::rstest;
 
 /// The exit status, and all that was printed.
-fn rocedrill(folder: &Path, arguments: &str) -> (i32, String) {
+pub(crate) fn rocedrill(folder: &Path, arguments: &str) -> (i32, String) {
     let mut command = Command::new(env!("CARGO_BIN_EXE_rocedrill"));
     let output = command.current_dir(folder).args(arguments.split(' ')).output().unwrap();
     (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())

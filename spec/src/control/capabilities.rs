@@ -118,6 +118,8 @@ pub struct Capabilities {
     pub quirks: EnumSet<Quirk>,
     /// The settings that have no effect.
     pub ignored: EnumSet<Setting>,
+    /// The smallest path MTU. Scripts that name none use this one.
+    pub min_mtu: Mtu,
     /// The largest path MTU.
     pub max_mtu: Mtu,
     /// The most QPs at once.
@@ -146,6 +148,7 @@ impl Default for Capabilities {
             features: EnumSet::empty(),
             quirks: EnumSet::empty(),
             ignored: EnumSet::empty(),
+            min_mtu: Mtu::B256,
             max_mtu: Mtu::B1024,
             max_qps: 1,
             max_rd_atomic: 1,

@@ -88,6 +88,7 @@ impl Endpoint {
     fn hello(&self) -> Reply {
         let lacking = Feature::Cm;
         let capabilities = Capabilities {
+            min_mtu: Mtu::B256,
             features: !lacking,
             quirks: EnumSet::empty(),
             ignored: self.host.policy.ignored,

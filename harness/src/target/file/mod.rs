@@ -1,0 +1,145 @@
+//! Target files: a few lines of TOML that say how to reach an RNIC, a simulator, a bare board or a kernel of one's own.
+
+mod commands;
+mod declared;
+mod network;
+mod schema;
+mod wire;
+
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use roce_spec::control::{Feature, Request};
+use roce_spec::wire::Route;
+
+use super::{Control, Target, TargetError, Timing, reference_config};
+use crate::control::{Channel, Deadlines};
+use crate::file::read_text;
+use crate::lab::{self, Kernel, Machine};
+use crate::link::HARNESS_MAC;
+use commands::{Restartable, Script, Teardown};
+use declared::{Declaration, Declared};
+pub(crate) use network::largest_path_mtu;
+use schema::{Kind, Schema};
+use wire::FixedControl;
+
+/// A simulator may have to be compiled first, and one step may cover many cycles.
+const SIMULATOR_DEADLINES: Deadlines = Deadlines { start: Duration::from_secs(300), reply: Duration::from_secs(300) };
+
+/// Something that opening a target has got through.
+pub(crate) enum Milestone<'a> {
+    SetUp,
+    Interface { name: &'a str, mtu: u32, addresses: Vec<IpAddr> },
+    Routes(&'a [Route]),
+}
+
+/// A target file that has been read and checked.
+pub(crate) struct TargetFile {
+    name: String,
+    folder: PathBuf,
+    schema: Schema,
+}
+
+impl TargetFile {
+    pub fn read(path: &Path) -> Result<Self, TargetError> {
+        let schema = read_text(path).and_then(|text| Schema::parse(path, &text));
+        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let schema = schema.map_err(|error| TargetError(error.to_string()))?;
+        Ok(Self { name: path.display().to_string(), folder: folder.into(), schema })
+    }
+
+    /// Sets the target up. It is torn down when dropped, or at once if it cannot be opened.
+    pub fn open(&self, reached: &mut dyn FnMut(Milestone<'_>)) -> Result<Target, TargetError> {
+        let schema = &self.schema;
+        let teardown = Teardown(schema.teardown.as_deref().map(|text| self.script(text)));
+        if let Some(text) = &schema.setup {
+            self.script(text).run("setup")?;
+            reached(Milestone::SetUp);
+        }
+        let profiles = schema.profiles.iter().map(|profile| profile.0.clone());
+        let mut declarations: Vec<_> = profiles.chain([schema.capabilities.clone()]).collect();
+        let target = match schema.kind {
+            Kind::Simulator => self.simulator()?,
+            Kind::Lab => lab::open(&self.name, self.machine()?)?,
+            Kind::Rnic | Kind::WireOnly => self.on_interface(&mut declarations, reached)?,
+        };
+        let control = Box::new(Declared { inner: target.control, declarations, _guard: teardown });
+        Ok(Target { control, timing: schema.timing.timing(target.timing), ..target })
+    }
+
+    fn script(&self, text: &str) -> Script {
+        let base = if self.schema.kind == Kind::Simulator { SIMULATOR_DEADLINES } else { Deadlines::default() };
+        Script { text: text.into(), folder: self.folder.clone(), deadlines: self.schema.timing.deadlines(base) }
+    }
+
+    fn simulator(&self) -> Result<Target, TargetError> {
+        let schema = &self.schema;
+        let (_, mut routes) = reference_config(0);
+        let (harness_mac, target_mac) = (schema.mac.unwrap_or(routes[0].source_mac), routes[0].destination_mac);
+        if !schema.routes.is_empty() {
+            let route = |entry: &schema::RouteEntry| entry.route(harness_mac, entry.target_mac.unwrap_or(target_mac));
+            routes = schema.routes.iter().map(route).collect();
+        }
+        routes.retain(|route| schema.framings.as_ref().is_none_or(|framings| framings.contains(&route.framing)));
+        routes.iter_mut().for_each(|route| route.source_mac = harness_mac);
+        let control = Restartable::start(self.script(&schema.command), schema.channel.unwrap_or(Channel::Socket))?;
+        Ok(Target::stepped(&self.name, control, routes))
+    }
+
+    fn machine(&self) -> Result<Machine, TargetError> {
+        let schema = &self.schema;
+        let kernel = match lab::SERIES.contains(&schema.kernel.as_str()) && schema.modules.is_none() {
+            true => Kernel::debian(&schema.kernel)?,
+            false => {
+                let modules = schema.modules.as_ref().map(|modules| self.folder.join(modules));
+                Kernel::custom(&self.folder.join(&schema.kernel), modules.as_deref())?
+            }
+        };
+        let program = |name: &String| match name.contains('/') {
+            true => self.folder.join(name).display().to_string(),
+            false => name.clone(),
+        };
+        let plain = Machine::new(kernel);
+        Ok(Machine {
+            append: schema.append.clone(),
+            accelerator: schema.accelerator,
+            cpus: schema.cpus.map_or(plain.cpus, Into::into),
+            memory: schema.memory.map_or(plain.memory, Into::into),
+            programs: schema.programs.iter().map(program).collect(),
+            startup: schema.startup.clone(),
+            deadlines: schema.timing.deadlines(plain.deadlines),
+            ..plain
+        })
+    }
+
+    /// Adds to `declarations` the limits that the interface sets.
+    fn on_interface(
+        &self,
+        declarations: &mut Vec<Declaration>,
+        reached: &mut dyn FnMut(Milestone<'_>),
+    ) -> Result<Target, TargetError> {
+        let schema = &self.schema;
+        let link = network::open_link(schema, schema.mac.unwrap_or(HARNESS_MAC))?;
+        let addresses = schema.routes.iter().map(|entry| entry.harness).collect();
+        reached(Milestone::Interface { name: &schema.interface, mtu: link.mtu(), addresses });
+        declarations.push(Declaration {
+            max_mtu: Some(largest_path_mtu(link.mtu())),
+            lacks: if schema.disruptive { Default::default() } else { Feature::Pfc | Feature::Pause },
+            ..Declaration::default()
+        });
+        // The command may be what brings the target up, so it comes before any question on the wire.
+        let mut control: Box<dyn Control> = match schema.qp {
+            Some(qp) => {
+                Box::new(FixedControl::new(qp, schema.region, schema.reset.as_deref().map(|text| self.script(text))))
+            }
+            None => {
+                Box::new(Restartable::start(self.script(&schema.command), schema.channel.unwrap_or(Channel::Stdio))?)
+            }
+        };
+        control.request(&Request::Reset)?;
+        let (link, routes) = network::connect(schema, link)?;
+        reached(Milestone::Routes(&routes));
+        Ok(Target { name: self.name.clone(), link: Box::new(link), control, routes, timing: Timing::REAL })
+    }
+}

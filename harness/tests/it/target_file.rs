@@ -1,0 +1,82 @@
+//! Target files and `doctor`, through the binary, with the reference endpoint as the simulator.
+
+use std::fs;
+use std::path::Path;
+
+use rocedrill::runner::{Results, Verdict};
+use rstest::rstest;
+use tempfile::TempDir;
+
+use crate::run_command::rocedrill;
+
+/// A folder with `t.toml`, as a Windows editor would save it.
+fn simulator(command: &str, rest: &str) -> TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    let text = format!("\u{feff}kind = 'simulator'\ncommand = '{command}'\n{rest}\n").replace('\n', "\r\n");
+    fs::write(folder.path().join("t.toml"), text).unwrap();
+    folder
+}
+
+const SERVE: &str = "\"$ROCEDRILL\" serve --stepped";
+
+fn results(folder: &Path, arguments: &str) -> Results {
+    let (_, printed) = rocedrill(folder, &format!("run {arguments} --json out.json"));
+    serde_json::from_slice(&fs::read(folder.join("out.json")).expect(&printed)).unwrap()
+}
+
+#[rstest]
+#[case::all_on_the_socket("socket", "--framing ipv4", "", Verdict::Pass)]
+#[case::a_fault_on_stdio("stdio", "responder/length", " --fault empty-last-accepted", Verdict::Fail)]
+fn a_simulator_gets_the_same_results_as_in_process(
+    #[case] channel: &str,
+    #[case] cases: &str,
+    #[case] fault: &str,
+    #[case] present: Verdict,
+) {
+    let folder = simulator(&format!("{SERVE}{fault}"), &format!("channel = '{channel}'"));
+    let simulated = results(folder.path(), &format!("{cases} --target t.toml")).cases;
+    let direct = results(folder.path(), &format!("{cases}{fault}")).cases;
+    assert!(direct.iter().any(|case| case.verdict == present));
+    assert_eq!(simulated.len(), direct.len());
+    simulated.iter().zip(&direct).for_each(|(simulated, direct)| assert_eq!(simulated, direct));
+}
+
+#[rstest]
+#[case::write_only("features = ['responder', 'write']", "responder/atomic/*")]
+#[case::one_path_mtu("min-mtu = 1024\nmax-mtu = 1024", "connection/mtu/*")]
+fn a_partial_stack_is_judged_on_what_it_has(#[case] declared: &str, #[case] beyond: &str) {
+    let folder = simulator(SERVE, &format!("framings = ['ipv4']\n[capabilities]\n{declared}"));
+    let cases = results(folder.path(), &format!("responder/write {beyond} --target t.toml")).cases;
+    let mut verdicts: Vec<_> = cases.iter().flat_map(|case| &case.runs).map(|run| run.verdict).collect();
+    verdicts.sort();
+    verdicts.dedup();
+    assert_eq!(verdicts, [Verdict::Unsupported, Verdict::Pass]);
+}
+
+#[rstest]
+#[case::after_a_run(SERVE, "true", 0, "1 case")]
+#[case::after_a_dead_command("exit 7", "true", 2, "exit status: 7")]
+#[case::after_a_failed_setup(SERVE, "false", 2, "the setup command")]
+fn teardown_runs(#[case] command: &str, #[case] setup: &str, #[case] status: i32, #[case] message: &str) {
+    let folder = simulator(command, &format!("setup = 'echo up >log; {setup}'\nteardown = 'echo down >>log'"));
+    let (found, printed) = rocedrill(folder.path(), "run */one-nak-per-gap --target t.toml");
+    assert!(found == status && printed.contains(message), "{found}: {printed}");
+    assert_eq!(fs::read_to_string(folder.path().join("log")).unwrap(), "up\ndown\n");
+}
+
+#[test]
+fn doctor_finds_nothing_wrong_with_the_reference() {
+    let (status, printed) = rocedrill(Path::new("."), "doctor");
+    assert!(status == 0 && printed.lines().all(|line| line.starts_with("ok")), "{printed}");
+    assert_eq!(printed.matches("the setting takes effect").count(), 5, "{printed}");
+    assert_eq!(printed.matches("4096 bytes gets through").count(), 3, "{printed}");
+}
+
+#[rstest]
+#[case("--address 192.0.2.9", 2, "FAIL  round trip")]
+#[case("--fault rnr-timer-fixed", 0, "ignored = [\"rnr-timer\"]")]
+fn doctor_says_what_to_mend(#[case] options: &str, #[case] status: i32, #[case] message: &str) {
+    let folder = simulator(&format!("{SERVE} {options}"), "");
+    let (found, printed) = rocedrill(folder.path(), "doctor --target t.toml");
+    assert!(found == status && printed.contains(message), "{found}: {printed}");
+}
