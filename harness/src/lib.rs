@@ -12,6 +12,8 @@ mod file;
 pub use file::FileError;
 
 pub mod control;
+pub mod fuzzing;
+
 pub mod golden;
 
 mod doctor;

@@ -4,6 +4,7 @@ mod check;
 mod decode;
 mod doctor;
 mod explain;
+mod fuzz;
 mod interrupt;
 mod lab;
 mod list;
@@ -35,6 +36,8 @@ enum Command {
     Check(check::Args),
     /// Print a packet capture in the notation, or make a case of one connection
     Decode(decode::Args),
+    /// Hold made-up conversations with a target, and shrink each finding to a script
+    Fuzz(fuzz::Args),
     /// List the cases, rules or seeded faults, one a line
     List(list::Args),
     /// Show a rule with its source, a case with its script, or a seeded fault
@@ -93,6 +96,7 @@ pub fn main() -> ExitCode {
         Command::Run(args) => run::run(*args),
         Command::Check(args) => check::run(args),
         Command::Decode(args) => decode::run(args),
+        Command::Fuzz(args) => fuzz::run(args),
         Command::List(args) => list::run(args),
         Command::Explain(args) => explain::run(args),
         Command::Report(args) => report::run(args),

@@ -8,7 +8,7 @@ use roce_spec::wire::Framing;
 use super::{Error, Exit, interrupt, outputs};
 use crate::report::Progress;
 use crate::runner::{Bench, Options, Played, Shard, select, to_pcap};
-use crate::target::{self, OpenOptions, Target};
+use crate::target::{self, OpenOptions};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -54,7 +54,7 @@ pub(super) fn run(args: Args) -> Result<Exit, Error> {
     }
     let interrupt = interrupt::watch()?;
     let mut target = target::open(&args.target, &OpenOptions { seed: args.seed, fault: args.fault.clone() })?;
-    keep_framings(&mut target, &args.framing)?;
+    target.keep_framings(&args.framing)?;
     let options =
         Options { seed: args.seed, strict: args.strict, check_lines: !args.oracle_only, trace: true, interrupt };
     let mut bench = Bench::new(target, options)?;
@@ -72,14 +72,6 @@ pub(super) fn run(args: Args) -> Result<Exit, Error> {
     results.target.fault = args.fault;
     let exit = outputs.finish(&results)?;
     captured.map(|()| exit)
-}
-
-fn keep_framings(target: &mut Target, wanted: &[Framing]) -> Result<(), Error> {
-    if let Some(lacking) = wanted.iter().find(|framing| target.routes.iter().all(|route| route.framing != **framing)) {
-        return Err(Error(format!("the target `{}` has no {lacking} framing", target.name)));
-    }
-    target.routes.retain(|route| wanted.is_empty() || wanted.contains(&route.framing));
-    Ok(())
 }
 
 /// A file for each run, since each is a whole conversation: `responder.rnr.timer.ipv4.code=3.pcap`.

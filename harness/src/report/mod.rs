@@ -14,6 +14,7 @@ use std::collections::BTreeMap;
 pub use self::merge::{load, merge};
 pub use self::progress::Progress;
 use self::section::Section;
+pub(crate) use self::section::quoted;
 use crate::baseline::Baseline;
 use crate::cli::Exit;
 use crate::golden::{Blessing, Comparison};

@@ -124,7 +124,7 @@ fn describe_rule(id: &str) -> String {
 }
 
 /// One word for a shell.
-fn quoted(word: &str) -> String {
+pub(crate) fn quoted(word: &str) -> String {
     if !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:+=@".contains(c)) {
         word.into()
     } else {

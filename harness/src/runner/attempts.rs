@@ -41,6 +41,16 @@ impl Attempt {
 }
 
 impl Bench {
+    /// Plays a variant just once. In real time its findings are in doubt, and a dead target is left dead.
+    pub(crate) fn run_once(&mut self, variant: &Variant, route: Route) -> Played {
+        if let Some(reason) = variant.unsupported_by(&self.capabilities) {
+            return Played::unplayed(variant, &route, Verdict::Unsupported, Some(reason));
+        }
+        let attempt = Stage::new(self, variant, route).attempt();
+        let lossy = attempt.lossy;
+        attempt.conclude(self.options.strict, |_| !lossy)
+    }
+
     /// Plays one variant of a script along one route, as often as it takes to be sure.
     pub fn run_variant(&mut self, variant: &Variant, route: Route) -> Played {
         if let Some(reason) = variant.unsupported_by(&self.capabilities) {

@@ -12,7 +12,7 @@ pub(crate) use reference::{find_fault, reference_config};
 
 use roce_spec::control::{Reply, Request, TimedFrame};
 use roce_spec::time::{MILLISECOND, Nanos, SECOND};
-use roce_spec::wire::Route;
+use roce_spec::wire::{Framing, Route};
 
 /// Why a target cannot be used, in words that name the cause and, where there is one, the cure.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -100,4 +100,16 @@ pub struct Target {
     pub routes: Vec<Route>,
     /// How long to wait for it.
     pub timing: Timing,
+}
+
+impl Target {
+    /// Drops the routes of other framings than these. With none named, all stay.
+    pub fn keep_framings(&mut self, wanted: &[Framing]) -> Result<(), TargetError> {
+        if let Some(lacking) = wanted.iter().find(|framing| self.routes.iter().all(|route| route.framing != **framing))
+        {
+            return Err(TargetError(format!("the target `{}` has no {lacking} framing", self.name)));
+        }
+        self.routes.retain(|route| wanted.is_empty() || wanted.contains(&route.framing));
+        Ok(())
+    }
 }

@@ -1,0 +1,362 @@
+//! The fuzzer's loop: compose, play, learn, and look into whatever is new.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use roce_spec::wire::{Framing, Route};
+
+use super::compose::{Ground, MOVES, compose};
+use super::dice::Dice;
+use super::discovery::{Signature, breaches};
+use super::shrink::shrink;
+use super::steering::Steering;
+use super::{Conversation, Discovery};
+use crate::baseline::Baseline;
+use crate::notation::Script;
+use crate::runner::{Bench, Finding, Options, Played, Verdict};
+use crate::target::{self, OpenOptions, Target, TargetError};
+
+/// The reference endpoint takes a new legal style after this many conversations.
+const CONVERSATIONS_PER_STYLE: u64 = 16;
+/// One defect breaks its rule in many ways, and the first few are enough.
+const MAX_PER_RULE: usize = 6;
+/// How long one finding is shrunk for, on a target in real time.
+const SHRINK_TIME: Duration = Duration::from_secs(45);
+/// A campaign ends when this many conversations in a row could not be judged.
+const MAX_UNJUDGED: u32 = 200;
+
+/// What to fuzz, and for how long. With no limit set, it runs until it is interrupted.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    /// What `--target` takes.
+    pub target: String,
+    /// A fault to seed in the reference endpoint.
+    pub fault: Option<String>,
+    /// Decides the conversations, and the reference endpoint's styles.
+    pub seed: u64,
+    /// The framings to use; with none, all that the target has.
+    pub framings: Vec<Framing>,
+    /// No conversation starts after this long.
+    pub time: Option<Duration>,
+    /// Stop after this many conversations.
+    pub conversations: Option<u64>,
+    /// Stop after this many distinct findings.
+    pub findings: Option<usize>,
+    /// Findings under its rules are counted and passed over.
+    pub baseline: Baseline,
+    /// Stop once this is set.
+    pub interrupt: Arc<AtomicBool>,
+}
+
+impl Default for Plan {
+    fn default() -> Self {
+        let (fault, seed, framings, time, conversations, findings, baseline, interrupt) = Default::default();
+        Self { target: "reference".into(), fault, seed, framings, time, conversations, findings, baseline, interrupt }
+    }
+}
+
+/// What a campaign has done so far.
+#[derive(Clone, Debug, Default)]
+pub struct Summary {
+    /// How long it has run.
+    pub elapsed: Duration,
+    /// How much of that went into confirming and shrinking.
+    pub investigating: Duration,
+    /// The conversations that were judged.
+    pub conversations: u64,
+    /// Their frames, both ways.
+    pub frames: u64,
+    /// The conversations that could not be judged.
+    pub unjudged: u64,
+    /// The rules that were put to the test.
+    pub rules: BTreeSet<String>,
+    /// How many different answers to different pairs of frames were seen.
+    pub transitions: usize,
+    /// The distinct findings.
+    pub discoveries: Vec<Discovery>,
+    /// How many findings there were under each rule of the baseline.
+    pub known: BTreeMap<String, u64>,
+    /// How many findings did not come again when their conversation was repeated.
+    pub unrepeated: u64,
+    /// Why it ended before its plan said, unless by an interrupt.
+    pub unfinished: Option<String>,
+}
+
+impl Summary {
+    /// Judged frames a second, while conversations were being explored.
+    pub fn rate(&self) -> f64 {
+        self.frames as f64 / self.elapsed.saturating_sub(self.investigating).as_secs_f64().max(1e-9)
+    }
+}
+
+/// Follows a campaign. `()` ignores it.
+pub trait Observer {
+    /// A conversation has ended.
+    fn progress(&mut self, _summary: &Summary) {}
+
+    /// A finding is new, and then once more when it has been shrunk. An error ends the campaign.
+    fn discovered(&mut self, _index: usize, _discovery: &Discovery, _is_final: bool) -> Result<(), String> {
+        Ok(())
+    }
+}
+
+impl Observer for () {}
+
+/// A target under fuzzing.
+pub struct Campaign {
+    plan: Plan,
+    bench: Bench,
+    /// The target is the reference endpoint, and is opened afresh in each style.
+    restyles: bool,
+    steering: Steering,
+    seen: HashMap<Signature, usize>,
+    summary: Summary,
+    started: Instant,
+}
+
+fn bench(target: Target, seed: u64, interrupt: &Arc<AtomicBool>) -> Result<Bench, TargetError> {
+    let interrupt = Arc::clone(interrupt);
+    Bench::new(target, Options { seed, check_lines: false, trace: false, interrupt, ..Options::default() })
+}
+
+fn ground<'a>(bench: &'a Bench, route: &Route) -> Ground<'a> {
+    Ground { capabilities: bench.capabilities(), timing: bench.target.timing, framing: route.framing }
+}
+
+impl Campaign {
+    /// Opens the target that the plan names.
+    pub fn open(plan: Plan) -> Result<Self, TargetError> {
+        let target = target::open(&plan.target, &OpenOptions { seed: plan.seed, fault: plan.fault.clone() })?;
+        Ok(Self { restyles: plan.target == "reference", ..Self::new(target, plan)? })
+    }
+
+    /// Takes a target that is already open, in place of the one that the plan names.
+    pub fn new(mut target: Target, plan: Plan) -> Result<Self, TargetError> {
+        if !target.link.may_disrupt() {
+            let risk = "fuzzing can crash the target and disturb its network";
+            return Err(TargetError(format!("{risk}, so {} needs `disruptive = true`", target.name)));
+        }
+        target.keep_framings(&plan.framings)?;
+        let bench = bench(target, plan.seed, &plan.interrupt)?;
+        let mut steering = Steering::default();
+        plan.baseline.known.iter().for_each(|known| steering.avoid(&known.rule));
+        let (seen, summary) = Default::default();
+        Ok(Self { plan, bench, restyles: false, steering, seen, summary, started: Instant::now() })
+    }
+
+    /// Runs to the end of the plan. Whatever ends it sooner, the summary holds all that was found.
+    pub fn run(mut self, observer: &mut dyn Observer) -> Summary {
+        self.started = Instant::now();
+        self.summary.unfinished = self.explore(observer).err().filter(|_| !self.is_interrupted());
+        self.summary.elapsed = self.started.elapsed();
+        self.summary
+    }
+
+    fn is_interrupted(&self) -> bool {
+        self.plan.interrupt.load(Ordering::Relaxed)
+    }
+
+    fn has_enough(&self) -> bool {
+        self.plan.findings.is_some_and(|limit| self.summary.discoveries.len() >= limit)
+    }
+
+    fn explore(&mut self, observer: &mut dyn Observer) -> Result<(), String> {
+        let mut rng = fastrand::Rng::with_seed(self.plan.seed);
+        let mut unjudged = 0;
+        for round in 0..self.plan.conversations.unwrap_or(u64::MAX) {
+            if self.is_interrupted() || self.has_enough() || self.plan.time.is_some_and(|t| self.started.elapsed() >= t)
+            {
+                break;
+            }
+            if round % CONVERSATIONS_PER_STYLE == 0 && round > 0 {
+                self.reseed(rng.u64(..1 << 24)).map_err(|error| error.0)?;
+            }
+            let route = self.bench.target.routes[rng.usize(..self.bench.target.routes.len())];
+            let mut dice = Dice::new(self.steering.opening(&mut rng), rng.u64(..));
+            let conversation = compose(ground(&self.bench, &route), self.steering.weights(), &mut dice);
+            let played = play(&mut self.bench, &conversation, route, false)?;
+            if self.is_interrupted() {
+                break;
+            }
+            let found = breaches(&played);
+            if found.is_empty() && played.run.verdict != Verdict::Pass {
+                (unjudged, self.summary.unjudged) = (unjudged + 1, self.summary.unjudged + 1);
+                if unjudged == MAX_UNJUDGED {
+                    let reason = played.run.reason.unwrap_or_default();
+                    return Err(format!(
+                        "{MAX_UNJUDGED} conversations in a row could not be judged; the last: {reason}"
+                    ));
+                }
+                continue;
+            }
+            unjudged = 0;
+            self.count(&played, dice.into_tape());
+            let revived = if played.dead { self.bench.target.control.revive() } else { Ok(()) };
+            for finding in found {
+                self.weigh(finding, &conversation, route, revived.is_ok(), observer)?;
+            }
+            revived.map_err(|error| format!("the target stopped answering, and {error}"))?;
+            self.summary.elapsed = self.started.elapsed();
+            observer.progress(&self.summary);
+        }
+        Ok(())
+    }
+
+    /// Moves the starting PSNs, and gives the reference endpoint the style of this seed.
+    fn reseed(&mut self, seed: u64) -> Result<(), TargetError> {
+        self.bench.options.seed = seed;
+        if self.restyles {
+            let mut target = target::open(&self.plan.target, &OpenOptions { seed, fault: self.plan.fault.clone() })?;
+            target.keep_framings(&self.plan.framings)?;
+            self.bench = bench(target, seed, &self.plan.interrupt)?;
+        }
+        Ok(())
+    }
+
+    fn count(&mut self, played: &Played, tape: Vec<u16>) {
+        self.steering.learn(played, tape);
+        self.summary.conversations += 1;
+        self.summary.frames += played.frames.len() as u64;
+        self.summary.transitions = self.steering.transitions();
+        if self.summary.rules.len() < self.steering.rules_reached().count() {
+            self.summary.rules = self.steering.rules_reached().map(String::from).collect();
+        }
+    }
+
+    /// Counts a finding that is known, and looks into one that is not.
+    fn weigh(
+        &mut self,
+        finding: Finding,
+        conversation: &Conversation,
+        route: Route,
+        is_alive: bool,
+        observer: &mut dyn Observer,
+    ) -> Result<(), String> {
+        let is_known = |known: &crate::baseline::Known| {
+            known.rule == finding.rule && known.framing.is_none_or(|framing| framing == route.framing)
+        };
+        if self.plan.baseline.known.iter().any(is_known) {
+            *self.summary.known.entry(finding.rule).or_default() += 1;
+            return Ok(());
+        }
+        let signature = Signature::of(&finding);
+        let of_rule = || self.seen.iter().filter(|(other, _)| other.rule == finding.rule).map(|(_, index)| *index);
+        let last_of_rule = of_rule().max().filter(|_| of_rule().count() >= MAX_PER_RULE);
+        if let Some(index) = self.seen.get(&signature).copied().or(last_of_rule) {
+            self.summary.discoveries[index].sightings += 1;
+            if self.summary.discoveries[index].sightings > MAX_PER_RULE as u64 {
+                self.steering.avoid(&finding.rule);
+            }
+            return Ok(());
+        }
+        if self.has_enough() {
+            return Ok(());
+        }
+        let discovery = Discovery {
+            finding,
+            conversation: conversation.clone(),
+            is_minimal: false,
+            framing: route.framing,
+            seed: self.bench.options.seed,
+            after: self.started.elapsed(),
+            sightings: 1,
+        };
+        let (begun, outcome) = (Instant::now(), self.investigate(discovery, route, is_alive, observer));
+        self.summary.investigating += begun.elapsed();
+        outcome
+    }
+
+    /// Confirms a new finding, hands it over at once so that nothing can lose it, and then shrinks it.
+    fn investigate(
+        &mut self,
+        mut discovery: Discovery,
+        route: Route,
+        is_alive: bool,
+        observer: &mut dyn Observer,
+    ) -> Result<(), String> {
+        let signature = Signature::of(&discovery.finding);
+        let repeats = is_alive && self.shown(&discovery.conversation, route, &signature, true).is_some();
+        // Damage is proof in itself, and a kernel gives some warnings only once.
+        if !repeats && signature.rule != roce_spec::rules::target::HEALTH.id {
+            self.summary.unrepeated += u64::from(!self.is_interrupted());
+            return Ok(());
+        }
+        let index = self.summary.discoveries.len();
+        self.seen.insert(signature.clone(), index);
+        self.summary.discoveries.push(discovery.clone());
+        observer.discovered(index, &discovery, !repeats)?;
+        if !repeats {
+            return Ok(());
+        }
+        let (begun, exact) = (Instant::now(), self.bench.target.timing.exact);
+        // In real time a shorter script may show it only by luck, so the last one that does so surely is kept.
+        let mut steps = vec![discovery.conversation.clone()];
+        let is_minimal = shrink(discovery.conversation.clone(), &mut |candidate| {
+            if self.is_interrupted() || !exact && begun.elapsed() > SHRINK_TIME {
+                return None;
+            }
+            let shows = self.shown(candidate, route, &signature, false).is_some();
+            steps.extend(shows.then(|| candidate.clone()));
+            Some(shows)
+        });
+        for (back, step) in steps.into_iter().rev().enumerate() {
+            let finding = self.shown(&step, route, &signature, true);
+            if finding.is_some() || self.is_interrupted() {
+                discovery.finding = finding.unwrap_or(discovery.finding);
+                (discovery.conversation, discovery.is_minimal) = (step, is_minimal && back == 0);
+                break;
+            }
+        }
+        self.summary.discoveries[index] = discovery;
+        observer.discovered(index, &self.summary.discoveries[index], true)
+    }
+
+    /// The finding with this signature, if a conversation shows it: once, or `surely`, as `run` would report it.
+    fn shown(
+        &mut self,
+        conversation: &Conversation,
+        route: Route,
+        wanted: &Signature,
+        surely: bool,
+    ) -> Option<Finding> {
+        if self.restyles {
+            self.reseed(self.bench.options.seed).ok()?;
+        }
+        let played = play(&mut self.bench, conversation, route, surely).ok()?;
+        if played.dead && !surely {
+            // If it stays dead, the next conversation finds it so.
+            let _ = self.bench.target.control.revive();
+        }
+        breaches(&played).into_iter().find(|finding| Signature::of(finding) == *wanted && !self.is_interrupted())
+    }
+}
+
+fn play(bench: &mut Bench, conversation: &Conversation, route: Route, surely: bool) -> Result<Played, String> {
+    let text = conversation.to_string();
+    let script: Script = text.parse().map_err(|error| format!("a conversation is no script ({error}):\n{text}"))?;
+    let variant = &script.variants()[0];
+    Ok(if surely { bench.run_variant(variant, route) } else { bench.run_once(variant, route) })
+}
+
+/// Plays the conversation that `bytes` choose against the reference endpoint, for a coverage-guided fuzzer.
+///
+/// # Errors
+/// The finding and its script, if the oracle objects. The endpoint has no fault, so one of the two is wrong.
+pub fn play_bytes(bytes: &[u8]) -> Result<(), String> {
+    let tape = bytes.chunks_exact(2).map(|pair| u16::from_le_bytes([pair[0], pair[1]])).collect();
+    let mut dice = Dice::new(tape, 0);
+    let seed = dice.below(1 << 16).into();
+    let target = target::open("reference", &OpenOptions { seed, fault: None });
+    let mut bench = target.and_then(|target| bench(target, seed, &Arc::default())).map_err(|error| error.0)?;
+    let route = dice.pick(&bench.target.routes);
+    let weights: Vec<_> = MOVES.iter().map(|known| known.weight).collect();
+    let conversation = compose(ground(&bench, &route), &weights, &mut dice);
+    match breaches(&play(&mut bench, &conversation, route, false)?).first() {
+        Some(Finding { rule, message, .. }) => {
+            Err(format!("# {rule}: {message}\n# --seed {seed}\nframing {}\n{conversation}", route.framing))
+        }
+        None => Ok(()),
+    }
+}

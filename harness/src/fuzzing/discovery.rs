@@ -1,0 +1,68 @@
+//! A distinct finding, and the script that shows it.
+
+use std::time::Duration;
+
+use roce_spec::rules::{Level, target};
+use roce_spec::wire::Framing;
+
+use super::Conversation;
+use crate::report::printable;
+use crate::runner::{Finding, Played};
+
+/// What tells findings apart: the rule, and what was expected, leaving out its numbers.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Signature {
+    pub rule: String,
+    detail: String,
+}
+
+impl Signature {
+    pub fn of(finding: &Finding) -> Self {
+        // All damage has the same expectation, and a kernel's first line names the place.
+        let is_damage = finding.rule == target::HEALTH.id;
+        let text = if is_damage { finding.got.lines().next().unwrap_or_default() } else { &finding.expected };
+        let words = text.split(' ').filter(|word| !word.contains(|letter: char| letter.is_ascii_digit()));
+        let words = words.filter(|word| !["ns", "us", "µs", "ms", "s"].contains(word));
+        Self { rule: finding.rule.clone(), detail: words.collect::<Vec<_>>().join(" ") }
+    }
+}
+
+/// The warnings and failures of a run. A target that falls silent with no sign of damage has hung.
+pub(super) fn breaches(played: &Played) -> Vec<Finding> {
+    let mut found: Vec<_> = played.run.findings.iter().filter(|finding| finding.level > Level::Note).cloned().collect();
+    if played.dead && found.is_empty() {
+        let (expected, got) = ("a target that still answers".to_string(), "one that does not".to_string());
+        let message = format!("expected {expected}, got {got}");
+        found.push(Finding { rule: target::HEALTH.id.into(), level: Level::Fail, message, expected, got, line: None });
+    }
+    found
+}
+
+/// A distinct finding.
+#[derive(Clone, Debug)]
+pub struct Discovery {
+    /// What was wrong.
+    pub finding: Finding,
+    /// The conversation that shows it.
+    pub conversation: Conversation,
+    /// Whether shrinking ran to its end, so that no single event can be removed.
+    pub is_minimal: bool,
+    /// The framing in which it was found.
+    pub framing: Framing,
+    /// The `--seed` with which `run` replays it.
+    pub seed: u64,
+    /// How far into the campaign it was first seen.
+    pub after: Duration,
+    /// How many conversations have shown it.
+    pub sightings: u64,
+}
+
+impl Discovery {
+    /// The text of a `.drill` file. `again` is the command that replays it.
+    pub fn reproducer(&self, again: &str) -> String {
+        let Finding { rule, message, .. } = &self.finding;
+        let message = printable(message.lines().next().unwrap_or_default());
+        let (again, framing) = (printable(again), self.framing);
+        format!("# Found by fuzzing: {rule}, {message}.\n\n# {again}\nframing {framing}\n{}", self.conversation)
+    }
+}

@@ -1,0 +1,22 @@
+//! Fuzzing: made-up conversations with a live target, judged by the oracle. `docs/fuzzing.md` is the guide.
+//!
+//! ```
+//! use rocedrill::fuzzing::{Campaign, Plan};
+//!
+//! let plan = Plan { fault: Some("nak-per-packet".into()), findings: Some(1), ..Plan::default() };
+//! let summary = Campaign::open(plan)?.run(&mut ());
+//! assert_eq!(summary.discoveries[0].finding.rule, "rc.responder.one-nak-per-gap");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod campaign;
+mod compose;
+mod conversation;
+mod dice;
+mod discovery;
+mod shrink;
+mod steering;
+
+pub use campaign::{Campaign, Observer, Plan, Summary, play_bytes};
+pub use conversation::Conversation;
+pub use discovery::Discovery;

@@ -1,0 +1,125 @@
+//! Steers conversations toward what has not been reached, and what has been reached seldom.
+
+use std::collections::{HashMap, HashSet};
+
+use roce_spec::rules::Rule;
+use roce_spec::wire::{FrameView, Syndrome};
+
+use super::compose::MOVES;
+use crate::notation::Direction;
+use crate::runner::Played;
+
+/// How much likelier a move is while a rule that it aims at is untested, and how much less once one is exhausted.
+const BIAS: u32 = 4;
+/// Of this many kept conversations, the one with the rarest feat is begun again.
+const TOURNAMENT: usize = 4;
+
+/// Something that a conversation can reach.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Feat {
+    Rule(String),
+    /// The kinds of the last two frames sent to the target, and of the frame that came from it next.
+    Transition([u16; 3]),
+}
+
+#[derive(Default)]
+pub(super) struct Steering {
+    /// How many conversations have reached each rule.
+    rules: HashMap<String, u64>,
+    /// How often each transition has been seen.
+    transitions: rustc_hash::FxHashMap<[u16; 3], u64>,
+    /// The choices of each conversation that was the first to reach something.
+    kept: Vec<(Feat, Vec<u16>)>,
+    /// The rules under which nothing more will be reported.
+    exhausted: HashSet<String>,
+    weights: Vec<u32>,
+}
+
+impl Steering {
+    pub fn rules_reached(&self) -> impl Iterator<Item = &str> {
+        self.rules.keys().map(String::as_str)
+    }
+
+    pub fn transitions(&self) -> usize {
+        self.transitions.len()
+    }
+
+    /// Steers away from a rule. Its breaches end conversations early, and in real time they are slow.
+    pub fn avoid(&mut self, rule: &str) {
+        if self.exhausted.insert(rule.into()) {
+            self.weights.clear();
+        }
+    }
+
+    /// The weight of each move.
+    pub fn weights(&mut self) -> &[u32] {
+        if self.weights.is_empty() {
+            let weigh = |aims: &[&Rule]| match aims {
+                _ if aims.iter().any(|rule| !self.rules.contains_key(rule.id)) => BIAS * BIAS,
+                _ if aims.iter().any(|rule| self.exhausted.contains(rule.id)) => 1,
+                _ => BIAS,
+            };
+            self.weights = MOVES.iter().map(|known| known.weight * weigh(known.aims)).collect();
+        }
+        &self.weights
+    }
+
+    /// The choices with which the next conversation begins: none, or part of those of a kept one.
+    pub fn opening(&self, rng: &mut fastrand::Rng) -> Vec<u16> {
+        if self.kept.is_empty() || rng.u8(..3) > 0 {
+            return Vec::new();
+        }
+        let count = |(feat, _): &&(Feat, _)| match feat {
+            Feat::Rule(id) => self.rules[id],
+            Feat::Transition(kinds) => self.transitions[kinds],
+        };
+        let rivals: Vec<_> = (0..TOURNAMENT).map(|_| &self.kept[rng.usize(..self.kept.len())]).collect();
+        rivals.into_iter().min_by_key(count).map_or(Vec::new(), |(_, tape)| tape[..rng.usize(..=tape.len())].into())
+    }
+
+    /// Counts what a conversation reached, and keeps its choices if anything was new.
+    pub fn learn(&mut self, played: &Played, tape: Vec<u16>) {
+        let mut new = None;
+        let mut sent = [0; 2];
+        for frame in &played.frames {
+            let kind = kind(&frame.bytes);
+            if frame.direction == Direction::ToTarget {
+                sent = [sent[1], kind];
+                continue;
+            }
+            let kinds = [sent[0], sent[1], kind];
+            let count = self.transitions.entry(kinds).or_default();
+            *count += 1;
+            if *count == 1 {
+                new = Some(Feat::Transition(kinds));
+            }
+        }
+        for id in &played.run.exercised {
+            match self.rules.get_mut(id) {
+                Some(count) => *count += 1,
+                None => {
+                    self.rules.insert(id.clone(), 1);
+                    self.weights.clear();
+                    new = Some(Feat::Rule(id.clone()));
+                }
+            }
+        }
+        // A conversation that breaks a rule would only break it again.
+        let is_clean = played.run.findings.iter().all(|finding| !self.exhausted.contains(&finding.rule));
+        self.kept.extend(new.filter(|_| is_clean).map(|feat| (feat, tape)));
+    }
+}
+
+/// A frame's operation, whether it ends its message, and the class of its syndrome. There are few of these.
+fn kind(frame: &[u8]) -> u16 {
+    let view = FrameView::parse(frame).ok();
+    let Some(packet) = view.as_ref().and_then(|view| view.packet().ok()) else { return 0 };
+    let opcode = packet.bth.opcode;
+    let class = match packet.headers.aeth.map(|aeth| aeth.syndrome) {
+        None | Some(Syndrome::Ack(_)) => u16::from(opcode.position().ends()),
+        Some(Syndrome::Rnr(_)) => 2,
+        Some(Syndrome::Nak(nak)) => 4 + nak as u16,
+        Some(_) => 3,
+    };
+    opcode.operation().map_or(1, |operation| (operation as u16 + 1) << 4 | class)
+}
