@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
-use roce_spec::control::{Activity, Buffer, QpStatus, Reply, Request, VERSION};
+use roce_spec::control::{Activity, Buffer, CmAction, QpState, QpStatus, Reply, Request, VERSION};
 use roce_spec::wire::Qpn;
 
 use crate::Result;
@@ -76,6 +76,13 @@ impl Agent {
                 let span = self.span(&work.buffer)?;
                 find_qp(&mut self.qps, qpn)?.post_send(work, span)?;
             }
+            Request::Cm { qpn, action } => {
+                let qp = find_qp(&mut self.qps, qpn)?;
+                if action == CmAction::Disconnect {
+                    qp.set_state(QpState::Error)?;
+                }
+                qp.cm.act(&qp.handle, action)?;
+            }
             Request::Poll => return self.poll().map(Reply::Activity),
             Request::Counters => return Ok(Reply::Counters { counters: self.device.counters() }),
             _ => return Err("a verbs device cannot carry out this request".into()),
@@ -101,6 +108,7 @@ impl Agent {
         let mut activity = Activity::default();
         for qp in &mut self.qps {
             activity.completions.extend(qp.take_completions()?);
+            qp.cm.drain_events(qp.qpn, &mut activity.cm);
             activity.qps.push(QpStatus { qpn: qp.qpn, state: qp.state()? });
         }
         self.device.drain_events(&mut activity);

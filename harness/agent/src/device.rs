@@ -24,6 +24,7 @@ pub(crate) struct Device {
     attr: ffi::DeviceAttr,
     /// The P_Key table, by index.
     pkeys: Vec<PKey>,
+    has_cm: bool,
 }
 
 impl Device {
@@ -49,7 +50,7 @@ impl Device {
             PKey(u16::from_be(value))
         };
         let pkeys = (0..attr.pkeys).map(pkey).collect();
-        Ok(Self { context, port, name, attr, pkeys })
+        Ok(Self { context, port, name, attr, pkeys, has_cm: crate::cm::is_available() })
     }
 
     pub(crate) fn identity(&self) -> Identity {
@@ -67,6 +68,7 @@ impl Device {
         features |= Configuration | Memory | Completions | QpState | Events;
         let optional = [
             (Atomic, self.attr.atomics != 0),
+            (Cm, self.has_cm),
             (Invalidate, self.has_windows()),
             (Flush, self.attr.flags & FLUSH_GLOBAL != 0),
             (AtomicWrite, self.attr.flags & ATOMIC_WRITE != 0),

@@ -1,6 +1,7 @@
 //! Lets rocedrill drive any libibverbs device. It opens no network port, and frees everything when its input ends.
 
 mod agent;
+mod cm;
 mod codes;
 mod device;
 mod ffi;

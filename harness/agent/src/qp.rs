@@ -7,6 +7,7 @@ use std::time::Duration;
 use roce_spec::control::{Completion, Path, QpSettings, QpState, Status, Work};
 use roce_spec::wire::{Qpn, RKey};
 
+use crate::cm::Cm;
 use crate::device::Device;
 use crate::ffi::{self, Handle, check};
 use crate::{Result, codes};
@@ -24,6 +25,7 @@ pub(crate) struct Qp {
     /// The attributes of the last connection.
     attr: ffi::QpAttr,
     completions: Vec<Completion>,
+    pub cm: Cm,
 }
 
 impl Qp {
@@ -36,7 +38,15 @@ impl Qp {
             let qp = ffi::rd_create_qp(domain.raw(), cq.raw(), DEPTH, &mut qpn);
             (cq, Handle::new("create a QP", qp, ffi::ibv_destroy_qp)?)
         };
-        Ok(Self { handle, cq, qpn: Qpn::new(qpn), pd, attr: ffi::QpAttr::default(), completions: Vec::new() })
+        Ok(Self {
+            handle,
+            cq,
+            qpn: Qpn::new(qpn),
+            pd,
+            attr: ffi::QpAttr::default(),
+            completions: Vec::new(),
+            cm: Cm::default(),
+        })
     }
 
     /// Goes through Reset up to `state`, and gives the settings that the device then reports.
@@ -50,6 +60,7 @@ impl Qp {
         if !matches!(state, QpState::Init | QpState::Rtr | QpState::Rts) {
             return Err(format!("a QP is connected to Init, RTR or RTS, not {state:?}"));
         }
+        self.cm = Cm::new(path, asked);
         self.attr = ffi::QpAttr {
             remote_gid: match path.remote {
                 IpAddr::V4(address) => address.to_ipv6_mapped().octets(),

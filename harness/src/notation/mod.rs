@@ -8,6 +8,7 @@
 //! # Ok::<(), rocedrill::notation::ScriptError>(())
 //! ```
 
+pub(crate) mod cm;
 mod declare;
 mod error;
 mod fields;

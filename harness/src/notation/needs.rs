@@ -79,6 +79,7 @@ impl Action {
             }
             Self::PostRecv(span) => only(span.bad_key, Feature::Configuration),
             Self::Peer(PeerAction::Request { work, .. }) => posted(work) | Feature::Responder,
+            Self::Cm(_) => Feature::Cm.into(),
             Self::Store(..) => Feature::Memory.into(),
             Self::SetState(_) => Feature::QpState.into(),
             Self::Reconnect(_) | Self::Revoke(_) => Feature::Configuration.into(),

@@ -103,6 +103,7 @@ pub(crate) enum Action {
     Revoke(usize),
     Wait(Nanos),
     Peer(PeerAction),
+    Cm(super::cm::CmStep),
 }
 
 /// The buffer of a receive or a work request.

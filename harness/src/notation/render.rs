@@ -102,7 +102,10 @@ fn number(value: u64) -> String {
 /// Whatever is wrong below the transport goes in a comment. A frame with no readable packet is only a comment.
 pub fn render_frame(frame: &[u8], direction: Direction, naming: &Naming<'_>) -> String {
     match FrameView::parse(frame).and_then(|view| view.packet().and(Ok(view))) {
-        Ok(view) => render_view(&view, direction, naming),
+        Ok(view) => match view.packet().ok().and_then(|packet| super::cm::render(&packet)) {
+            Some(words) => format!("{} {words}", direction.arrow()),
+            None => render_view(&view, direction, naming),
+        },
         Err(error) => format!("# {} a frame of {} bytes whose {error}", direction.arrow(), frame.len()),
     }
 }

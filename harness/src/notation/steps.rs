@@ -8,9 +8,9 @@ use super::words::{Arguments, Parsed, Word, join};
 use super::{Direction, FrameSpec};
 
 #[rustfmt::skip]
-const FIRST_WORDS: [&str; 21] = [
+const FIRST_WORDS: [&str; 22] = [
     ">", "<", "<?", "post", "completion", "no", "qp", "memory", "store", "state", "reconnect", "revoke", "wait", "peer",
-    "repeat", "rule", "needs", "framing", "sweep", "region", "window",
+    "cm", "repeat", "rule", "needs", "framing", "sweep", "region", "window",
 ];
 const VERBS: [(&str, Option<Verb>); 6] = [
     ("recv", None),
@@ -38,6 +38,7 @@ impl Builder {
         let mut qp = self.qp_of(&mut line)?;
         line.mtu = self.mtu(qp);
         let action = match head.text.as_str() {
+            _ if Self::is_cm(words) => Action::Cm(self.cm(&mut line, qp)?),
             ">" => Action::Send(FrameSpec::parse(&mut line, Direction::ToTarget, self)?),
             "<" if line.skip("nothing") => Action::Nothing(line.value("for").as_ref().map(Word::time).transpose()?),
             "<" | "<?" => self.expectation(&mut line)?,

@@ -56,6 +56,10 @@ impl Bench {
         if let Some(reason) = variant.unsupported_by(&self.capabilities) {
             return Played::unplayed(variant, &route, Verdict::Unsupported, Some(reason));
         }
+        if let Some(rule) = variant.rules.iter().find(|rule| self.target.link.stands_in_for(rule)) {
+            let reason = format!("{} is about a layer that the harness plays for this target", rule.id);
+            return Played::unplayed(variant, &route, Verdict::Unsupported, Some(reason));
+        }
         let (strict, exact) = (self.options.strict, self.target.timing.exact);
         let mut sightings: HashMap<Signature, u32> = HashMap::new();
         let mut proof: Option<Attempt> = None;

@@ -16,6 +16,7 @@
 mod attempts;
 mod bench;
 mod case;
+mod cm;
 mod inbox;
 mod log;
 mod pcap;

@@ -64,6 +64,7 @@ impl Stage<'_> {
                 return Ok((!met).then(|| format!("`{}`", self.connections[qp].describe_state())));
             }
             Action::Memory(place, content) => return self.check_memory(step, *place, content),
+            Action::Cm(line) => return self.cm_step(step, line),
             Action::Peer(action) => return self.peer_step(step, action),
             Action::Send(spec) => {
                 // On a stepped clock, frames in a row reach the target together, as a burst does on a wire.
@@ -107,7 +108,7 @@ impl Stage<'_> {
         Ok(None)
     }
 
-    fn command(&mut self, step: &Step, request: &Request) -> Result<(), Halt> {
+    pub fn command(&mut self, step: &Step, request: &Request) -> Result<(), Halt> {
         self.drain()?;
         self.write(&step.text);
         self.stimulate();

@@ -33,6 +33,7 @@ impl Stage<'_> {
                 state: QpState::Reset,
                 state_shown: false,
                 inbox: Inbox::default(),
+                cm: Default::default(),
                 completions: Default::default(),
             });
             self.connect(index, qp)?;

@@ -8,8 +8,10 @@ use roce_spec::control::{
 };
 use roce_spec::oracle::{Event, Oracle, Setup};
 use roce_spec::time::Nanos;
+use roce_spec::wire::cm::Message;
 use roce_spec::wire::{FrameView, Qpn, Route};
 
+use super::cm::Handshake;
 use super::inbox::Inbox;
 use super::log::Log;
 use super::peer::Peer;
@@ -50,6 +52,7 @@ pub(super) struct Connection {
     /// Whether the trace has given its state since the last stimulus.
     pub state_shown: bool,
     pub inbox: Inbox,
+    pub cm: Handshake,
     /// The completions that no line has accounted for, each with its verb or none for a receive.
     pub completions: VecDeque<(Option<Verb>, Completion)>,
 }
@@ -186,14 +189,18 @@ impl<'a> Stage<'a> {
         let Some(view) = FrameView::parse(&bytes).ok().filter(FrameView::is_roce) else { return };
         let bth = view.bth().ok();
         let addressed = |connection: &Connection| bth.is_some_and(|bth| bth.dest_qp == connection.settings.remote_qpn);
-        let qp = self.connections.iter().position(addressed);
-        let stale = qp.is_none() && bth.is_some_and(|bth| self.bench.has_issued(bth.dest_qp));
+        let message = view.packet().ok().and_then(|packet| Message::in_packet(&packet));
+        let qp = match message {
+            Some(message) => self.file_cm(message),
+            None => self.connections.iter().position(addressed),
+        };
+        let stale = qp.is_none() && (message.is_some() || bth.is_some_and(|bth| self.bench.has_issued(bth.dest_qp)));
         if stale || self.connections.is_empty() {
             return;
         }
         self.heard += 1;
         let mut is_peers = false;
-        if let (Some(qp), Ok(packet)) = (qp, view.packet()) {
+        if let (Some(qp), Ok(packet), None) = (qp, view.packet(), message) {
             let Connection { inbox, settings, .. } = &mut self.connections[qp];
             self.progress += u64::from(inbox.push(self.log.frames.len(), &packet, settings.mtu, self.stimuli));
             is_peers = self.peer.as_mut().is_some_and(|peer| peer.hear(at, qp, &view, packet));
@@ -262,6 +269,12 @@ impl<'a> Stage<'a> {
             connection.completions.push_back((verb, *completion));
         }
         for connection in &mut self.connections {
+            for event in &activity.cm {
+                if event.qpn == connection.qpn {
+                    let line = connection.note_cm_event(*event);
+                    self.log.write(now, || line);
+                }
+            }
             let status = activity.qps.iter().find(|status| status.qpn == connection.qpn);
             if let Some(status) = status.filter(|status| status.state != connection.state) {
                 (connection.state, connection.state_shown) = (status.state, true);

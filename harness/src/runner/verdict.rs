@@ -63,7 +63,13 @@ impl Stage<'_> {
             }
         }
         let unsure = unsure.or((lost > 0 && self.peer.is_none()).then(|| format!("the link lost {lost} frames")));
-        let exercised: Vec<_> = self.log.oracle.exercised().map(|rule| rule.id).collect();
+        let exercised: Vec<_> = self
+            .log
+            .oracle
+            .exercised()
+            .filter(|rule| !self.bench.target.link.stands_in_for(rule))
+            .map(|rule| rule.id)
+            .collect();
         let (verdict, reason) = match unsure {
             Some(reason) => (Verdict::Inconclusive, Some(reason)),
             None => self.coverage(&exercised),

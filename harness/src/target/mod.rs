@@ -1,16 +1,19 @@
 //! A target is a link, which carries frames, plus a control, which makes QPs, posts work and reads memory.
 
 pub(crate) mod file;
+mod layer;
 mod open;
 mod reference;
 mod stepped;
 
+pub use layer::Layer;
 pub(crate) use open::is_file;
 pub use open::{OpenOptions, open};
 pub use reference::reference_device;
 pub(crate) use reference::{find_fault, reference_config};
 
 use roce_spec::control::{Reply, Request, TimedFrame};
+use roce_spec::rules::Rule;
 use roce_spec::time::{MILLISECOND, Nanos, SECOND};
 use roce_spec::wire::{Framing, Route};
 
@@ -48,6 +51,11 @@ pub trait Link {
     /// How many frames this link is known to have lost so far, either way.
     fn drops(&mut self) -> u64 {
         0
+    }
+
+    /// Whether the link itself does what a rule asks, so that the target cannot be judged on it.
+    fn stands_in_for(&self, _rule: &Rule) -> bool {
+        false
     }
 }
 

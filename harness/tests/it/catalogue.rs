@@ -31,10 +31,8 @@ fn no_legal_style_is_faulted(#[values(1, 2, 3)] first_seed: u64) {
 #[test]
 fn every_rule_that_can_count_against_a_target_has_a_case() {
     let named: Vec<_> = catalogue().unwrap().iter().flat_map(|case| case.script.rules()).collect();
-    // A script's QPs are all RC, so no case can draw a UC or UD packet.
-    let only_in_captures = ["frame.unreliable-ack-request"];
     let unnamed = rules::all().filter(|rule| rule.level() > Level::Note && !named.contains(rule));
-    assert_eq!(unnamed.map(|rule| rule.id).collect::<Vec<_>>(), only_in_captures);
+    assert_eq!(unnamed.map(|rule| rule.id).collect::<Vec<_>>(), [""; 0]);
 }
 
 #[test]

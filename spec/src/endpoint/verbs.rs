@@ -86,10 +86,9 @@ impl Endpoint {
     }
 
     fn hello(&self) -> Reply {
-        let lacking = Feature::Cm;
         let capabilities = Capabilities {
             min_mtu: Mtu::B256,
-            features: !lacking,
+            features: EnumSet::<Feature>::all(),
             quirks: EnumSet::empty(),
             ignored: self.host.policy.ignored,
             max_mtu: Mtu::B4096,

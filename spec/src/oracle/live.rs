@@ -1,5 +1,6 @@
 //! The oracle for a live target: it hands each frame and control exchange to the QP that it concerns.
 
+use super::cm::CmJudge;
 use super::live_qp::LiveQp;
 use super::memory::{Memory, Span};
 use super::qp::{QpJudge, Surroundings};
@@ -8,10 +9,8 @@ use super::{Finding, Observed, Permitted, Report, Vantage, admission, judge_fram
 use crate::control::{Activity, Capabilities, Path, QpSettings, QpState, Reply, Request};
 use crate::rules::{Level, Rule, frame, inbound, target};
 use crate::time::Nanos;
+use crate::wire::cm::QP1;
 use crate::wire::{Defect, FrameView, Opcode, Psn, Qpn};
-
-/// The management QP, whose datagrams belong to no connection.
-const GSI_QP: Qpn = Qpn::new(1);
 
 /// What the oracle is told before the first event.
 #[derive(Clone, Debug, Default)]
@@ -59,6 +58,7 @@ pub struct Oracle {
     qps: Vec<(Qpn, LiveQp)>,
     /// The rule by which the latest frame that reached no QP had to be dropped.
     stray: Option<&'static Rule>,
+    cm: CmJudge,
 }
 
 impl Oracle {
@@ -72,12 +72,14 @@ impl Oracle {
             domains: Vec::new(),
             qps: Vec::new(),
             stray: None,
+            cm: CmJudge::default(),
         }
     }
 
     /// Takes the next event.
     pub fn observe(&mut self, at: Nanos, event: Event<'_>) {
         self.now = self.now.max(at);
+        let known = self.report.findings.len();
         match event {
             Event::ToTarget(bytes) => self.frame_to_target(at, bytes),
             Event::FromTarget(bytes) => self.frame_from_target(at, bytes),
@@ -88,6 +90,7 @@ impl Oracle {
             }
             Event::Settled => self.settle(at),
         }
+        self.cm.reattribute(known, &mut self.report);
     }
 
     /// The findings so far: the first for each rule.
@@ -107,7 +110,7 @@ impl Oracle {
 
     /// When the frames that the target owes fall due, if it owes any.
     pub fn owes(&self) -> Option<Nanos> {
-        self.qps.iter().filter_map(|(_, qp)| qp.owes(self.now)).max()
+        self.qps.iter().filter_map(|(_, qp)| qp.owes(self.now)).chain(self.cm.owes(self.now)).max()
     }
 
     /// Whether [`Event::Settled`] would bring a new warning or failure at this time.
@@ -154,9 +157,13 @@ impl Oracle {
         let Ok(view) = FrameView::parse(bytes) else { return };
         let frame = Observed::new(&view);
         let (malformed, bth) = (admission::malformed(&frame), view.bth().ok());
-        if malformed.is_none() && bth.is_some_and(|bth| bth.opcode == Opcode::CNP || bth.dest_qp == GSI_QP) {
+        if malformed.is_none() && bth.is_some_and(|bth| bth.dest_qp == QP1) {
+            return self.cm.received(at, &frame, &mut self.qps, &self.setup, &mut self.report);
+        }
+        if malformed.is_none() && bth.is_some_and(|bth| bth.opcode == Opcode::CNP) {
             return;
         }
+        self.cm.carried(at, &frame, true, &mut self.qps, &mut self.report);
         if let Some(qpn) = bth.map(|bth| bth.dest_qp).filter(|&qpn| self.qp(qpn).is_some()) {
             return self.with_qp(qpn, at, |qp, around| {
                 if malformed.is_none() && view.has_wrong_udp_checksum() {
@@ -181,7 +188,11 @@ impl Oracle {
         self.report.require(&frame::LENGTHS, !view.defects.contains(Defect::Cut), || {
             ("a length that ends with the ICRC".into(), "one that passes the end of the frame".into())
         });
-        let Some(bth) = view.bth().ok().filter(|bth| bth.opcode != Opcode::CNP && bth.dest_qp != GSI_QP) else {
+        if view.bth().is_ok_and(|bth| bth.dest_qp == QP1) {
+            return self.cm.sent(at, &frame, &mut self.qps, &mut self.report);
+        }
+        self.cm.carried(at, &frame, false, &mut self.qps, &mut self.report);
+        let Some(bth) = view.bth().ok().filter(|bth| bth.opcode != Opcode::CNP) else {
             return;
         };
         let is_sender =
@@ -203,7 +214,7 @@ impl Oracle {
     fn exchange(&mut self, at: Nanos, request: &Request, reply: &Reply) {
         match (request, reply) {
             (_, Reply::Error { .. }) => {}
-            (Request::Reset, _) => (self.memory, self.domains, self.qps, self.stray) = Default::default(),
+            (Request::Reset, _) => (self.memory, self.domains, self.qps, self.stray, self.cm) = Default::default(),
             (&Request::CreateRegion { pd, size, access }, &Reply::Region { region, address, rkey }) => {
                 self.memory.add_region(region, pd, address, size, access, rkey);
             }
@@ -237,6 +248,7 @@ impl Oracle {
                     qp.judge.as_requester(around, |requester, scene| requester.post(work, scene))
                 });
             }
+            (&Request::Cm { qpn, action }, _) => self.cm.act(qpn, action, &self.setup, &mut self.qps),
             (_, Reply::Activity(activity)) => self.activity(at, activity),
             _ => {}
         }
@@ -281,6 +293,7 @@ impl Oracle {
         for status in &activity.qps {
             self.with_qp(status.qpn, at, |qp, _| qp.saw_state(status.state, at));
         }
+        self.cm.activity(at, activity, &mut self.report);
         activity.alarms.iter().for_each(|text| self.observe(at, Event::Alarm(text)));
     }
 
@@ -288,5 +301,6 @@ impl Oracle {
         let some_failed = self.qps.iter().any(|(_, qp)| qp.must_fail());
         self.each_qp(at, |qp, around| qp.settle(some_failed, around));
         self.memory.settle(&mut self.report);
+        self.cm.settle(at, &mut self.report);
     }
 }

@@ -1,6 +1,7 @@
 //! A QP that the control made: its judge, its state and its events.
 
 use super::qp::{QpJudge, Surroundings};
+use super::requester::Requester;
 use super::responder::Admission;
 use super::{Finding, Observed, Report};
 use crate::control::{Completion, EventKind, Feature, QpState};
@@ -49,6 +50,15 @@ impl LiveQp {
             self.judge.stopped = true;
         }
         self.commanded = state;
+    }
+
+    /// The CM takes the QP from Init to RTS, with the settings that its terms now hold.
+    pub fn start(&mut self) {
+        let Some(&settings) = self.judge.terms.settings() else { return };
+        self.judge.learn_mtu(settings.mtu);
+        self.judge.responder.start(settings.receive_psn);
+        self.judge.requester = Requester::new(Some(settings.send_psn));
+        self.commanded = QpState::Rts;
     }
 
     /// The control connects the QP afresh.

@@ -5,6 +5,7 @@
 //! apply the same rules to a capture.
 
 mod admission;
+mod cm;
 mod framing;
 mod live;
 mod live_qp;

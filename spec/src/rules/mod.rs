@@ -23,6 +23,8 @@ macro_rules! rules {
 
 pub mod capture;
 
+pub mod cm;
+
 pub mod frame;
 
 pub mod inbound;
@@ -35,7 +37,7 @@ pub mod target;
 
 /// Every rule that judges a target.
 pub fn all() -> impl Iterator<Item = &'static Rule> {
-    let areas = [frame::ALL, inbound::ALL, responder::ALL, requester::ALL, target::ALL];
+    let areas = [frame::ALL, inbound::ALL, responder::ALL, requester::ALL, cm::ALL, target::ALL];
     areas.into_iter().flatten().copied()
 }
 

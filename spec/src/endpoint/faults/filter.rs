@@ -3,6 +3,7 @@
 use enumset::EnumSet;
 use rustc_hash::FxHashMap;
 
+use super::cm::Datagram;
 use crate::control::{Activity, Completion, Reply, Request};
 use crate::endpoint::answers::{Answer, Body};
 use crate::endpoint::host::Host;
@@ -34,6 +35,10 @@ pub(super) enum Filter {
     ResponseOut(FrameFilter),
     /// Any frame on its way out.
     Leaving(FrameFilter),
+    /// A CM message that comes in.
+    CmIn(fn(&mut Datagram<'_>)),
+    /// A CM message on its way out.
+    CmOut(fn(&mut Datagram<'_>)),
     /// A control request, before the endpoint sees it.
     Asked(fn(&mut Request)),
     /// A QP that has just been connected, and has told the control its settings.

@@ -3,6 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::Fault;
+use super::cm::Datagram;
 use super::filter::{Exchange, Filter, Frame, FrameFilter, Scene};
 use crate::control::{Reply, Request};
 use crate::endpoint::{Endpoint, Policy};
@@ -47,6 +48,11 @@ impl Injector {
         endpoint.advance(now);
         let Some(original) = Frame::parse(bytes) else { return endpoint.handle_frame(now, bytes) };
         let mut frame = original.clone();
+        for filter in self.filters {
+            if let Filter::CmIn(filter) = filter {
+                Datagram::filter(&mut frame, endpoint, *filter);
+            }
+        }
         let named = Some(frame.bth.dest_qp).filter(|qpn| endpoint.qps.contains_key(qpn));
         let nearest = named.or_else(|| endpoint.qps.keys().copied().min_by_key(|qpn| qpn.get())).unwrap_or_default();
         self.run(
@@ -82,7 +88,12 @@ impl Injector {
             let Some(original) = Frame::parse(&bytes) else { return Some(bytes) };
             let (mut frame, to) = (original.clone(), (original.bth.dest_qp, original.route.destination));
             let sender = endpoint.qps.values().find(|qp| (qp.settings.remote_qpn, qp.route.destination) == to);
-            let Some(qpn) = sender.map(|qp| qp.qpn) else { return Some(bytes) };
+            let qpn = sender.map(|qp| qp.qpn).unwrap_or_default();
+            for filter in self.filters {
+                if let Filter::CmOut(filter) = filter {
+                    Datagram::filter(&mut frame, endpoint, *filter);
+                }
+            }
             self.run(endpoint, qpn, &mut frame, |filter| match (filter, original.bth.opcode.is_response()) {
                 (Filter::Leaving(f), _) | (Filter::RequestOut(f), false) | (Filter::ResponseOut(f), true) => Some(*f),
                 _ => None,

@@ -18,6 +18,7 @@ macro_rules! faults {
     (@ host) => { false };
 }
 
+mod cm;
 mod filter;
 mod frame;
 mod inbound;
@@ -46,7 +47,7 @@ pub struct Fault {
 
 /// Every seeded fault.
 pub fn all() -> impl Iterator<Item = &'static Fault> {
-    let areas = [frame::ALL, inbound::ALL, responder::ALL, requester::ALL, target::ALL];
+    let areas = [frame::ALL, inbound::ALL, responder::ALL, requester::ALL, cm::ALL, target::ALL];
     areas.into_iter().flatten()
 }
 

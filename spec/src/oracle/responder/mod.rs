@@ -86,6 +86,11 @@ impl Responder {
         Self { state, synchronised: state.is_some(), first_msn: state.map(|_| Msn::new(0)), ..Self::default() }
     }
 
+    /// Begins again at another PSN, with the receives that were posted.
+    pub fn start(&mut self, first_psn: Psn) {
+        *self = Self { receives: std::mem::take(&mut self.receives), ..Self::new(Some(first_psn)) };
+    }
+
     /// Forgets where the connection stands, but not the results that it has returned.
     pub fn lose_track(&mut self) {
         self.log.clear();

@@ -1,12 +1,10 @@
-//! The connection manager: REQ, REP and RTU to set a connection up, DREQ and DREP to tear it down.
+//! One connection, from either side.
 
-use std::collections::VecDeque;
-use std::mem;
-
+use super::{Order, Output};
 use crate::control::{CmAction, CmEvent, CmEventKind, QpSettings};
 use crate::time::Nanos;
-use crate::wire::cm::{self, Body, IpHeader, Mad, Message, Reason, Rep, Req, ServiceId, Subject};
-use crate::wire::{Packet, Qpn, Route};
+use crate::wire::cm::{self, Body, IpHeader, Message, Reason, Rep, Req, ServiceId, Subject};
+use crate::wire::{Qpn, Route};
 
 /// The time code within which either side is to answer.
 const RESPONSE_TIMEOUT: u8 = 16;
@@ -16,16 +14,8 @@ const ACK_TIMEOUT: u8 = 14;
 const MAX_RETRIES: u8 = 3;
 const GUID: u64 = 0x0200_00FF_FE00_0001;
 
-/// What the manager needs done to a QP.
-#[derive(Debug)]
-pub(super) enum Order {
-    /// Takes a QP from Init to RTS, keeping its receives.
-    Start(QpSettings),
-    Fail,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum State {
+pub(in crate::endpoint) enum State {
     Listening(ServiceId),
     ReqSent,
     ReqReceived,
@@ -38,172 +28,56 @@ enum State {
 
 /// A message that is resent until it is answered.
 #[derive(Clone, Debug)]
-struct Unanswered {
-    message: Message,
-    deadline: Nanos,
-    retries_left: u8,
+pub(in crate::endpoint) struct Unanswered {
+    pub message: Message,
+    pub deadline: Nanos,
+    pub retries_left: u8,
 }
 
 #[derive(Clone, Debug)]
-struct Connection {
-    qpn: Qpn,
-    route: Route,
-    settings: QpSettings,
-    state: State,
-    local_id: u32,
-    remote_id: u32,
-    transaction: u64,
-    period: Nanos,
-    max_retries: u8,
+pub(in crate::endpoint) struct Connection {
+    pub qpn: Qpn,
+    pub route: Route,
+    pub settings: QpSettings,
+    pub state: State,
+    pub local_id: u32,
+    pub remote_id: u32,
+    pub transaction: u64,
+    pub period: Nanos,
+    pub max_retries: u8,
     /// The RNR retry count that the application asks of its peer.
-    offered_rnr_retry: u8,
-    unanswered: Option<Unanswered>,
+    pub offered_rnr_retry: u8,
+    pub unanswered: Option<Unanswered>,
 }
 
-#[derive(Debug, Default)]
-pub(super) struct Manager {
-    connections: Vec<Connection>,
-    last_id: u32,
-    out: Output,
-}
-
-#[derive(Debug, Default)]
-struct Output {
-    messages: VecDeque<(Route, Mad)>,
-    orders: Vec<(Qpn, Order)>,
-    events: Vec<CmEvent>,
-}
-
-impl Manager {
-    /// Forgets every connection, but reuses no communication id.
-    pub fn reset(&mut self) {
-        *self = Self { last_id: self.last_id, ..Self::default() };
-    }
-
-    pub fn poll_message(&mut self) -> Option<(Route, Mad)> {
-        self.out.messages.pop_front()
-    }
-
-    pub fn take_orders(&mut self) -> Vec<(Qpn, Order)> {
-        mem::take(&mut self.out.orders)
-    }
-
-    pub fn take_events(&mut self) -> Vec<CmEvent> {
-        mem::take(&mut self.out.events)
-    }
-
-    pub fn deadline(&self, now: Nanos) -> Option<Nanos> {
-        if !self.out.messages.is_empty() {
-            return Some(now);
-        }
-        self.connections.iter().filter_map(|connection| Some(connection.unanswered.as_ref()?.deadline)).min()
-    }
-
-    pub fn handle_timeout(&mut self, now: Nanos) {
-        self.connections.iter_mut().for_each(|connection| connection.handle_timeout(now, &mut self.out));
-    }
-
-    /// `route` leads to the peer of the QP, and `offer` is what the application gave it in Init.
-    pub fn act(
-        &mut self,
-        now: Nanos,
-        qpn: Qpn,
-        route: Route,
-        offer: QpSettings,
-        action: CmAction,
-    ) -> Result<(), String> {
-        let state = match action {
-            CmAction::Listen { port } => State::Listening(ServiceId::tcp(port)),
-            CmAction::Connect { .. } => State::ReqSent,
-            _ => {
-                let connection = self.connections.iter_mut().rfind(|connection| connection.qpn == qpn);
-                return connection.ok_or("the QP has no CM connection")?.act(now, action, &mut self.out);
-            }
-        };
-        self.last_id += 1;
-        let mut connection = Connection {
+impl Connection {
+    pub(super) fn new(qpn: Qpn, route: Route, offer: QpSettings, state: State, local_id: u32) -> Self {
+        Self {
             qpn,
             route,
             settings: offer,
             state,
-            local_id: self.last_id,
+            local_id,
             remote_id: 0,
-            transaction: u64::from(self.last_id) << 8,
+            transaction: u64::from(local_id) << 8,
             period: cm::timeout(RESPONSE_TIMEOUT),
             max_retries: MAX_RETRIES,
             offered_rnr_retry: offer.rnr_retry,
             unanswered: None,
-        };
-        if let CmAction::Connect { port } = action {
-            connection.settings.timeout = ACK_TIMEOUT;
-            connection.send_until_answered(now, connection.request(port), &mut self.out);
-        }
-        self.connections.push(connection);
-        Ok(())
-    }
-
-    /// A data packet stands in for a lost RTU.
-    pub fn handle_data(&mut self, qpn: Qpn) {
-        let waiting = |connection: &&mut Connection| connection.qpn == qpn && connection.state == State::RepSent;
-        if let Some(connection) = self.connections.iter_mut().find(waiting) {
-            connection.enter(State::Established, CmEventKind::Established, None, &mut self.out);
         }
     }
 
-    /// Takes a packet to QP 1, which came along `route`.
-    pub fn handle_packet(&mut self, now: Nanos, route: Route, packet: &Packet<'_>) {
-        let keyed = packet.headers.deth.is_some_and(|deth| deth.qkey == cm::QP1_QKEY);
-        let well_formed = |mad: &Mad| keyed && Mad::CM_HEADER.iter().all(|&(_, field, value)| mad.get(field) == value);
-        let Some(message) = Mad::in_packet(packet).filter(well_formed).and_then(|mad| Message::parse(&mad).ok()) else {
-            return;
-        };
-        let known = self.connections.iter_mut().find(|connection| connection.owns(&route, &message));
-        let answer = match (known, message.body) {
-            (Some(connection), _) => return connection.handle_message(now, &message, &mut self.out),
-            (None, Body::Req(req, _)) => match self.offer_to_listener(&route, &message, &req) {
-                Ok(()) => return,
-                Err(reason) => Body::Rej { subject: Subject::Req, reason },
-            },
-            (None, Body::Dreq { .. }) => Body::Drep,
-            (None, _) => return,
-        };
-        let answer = Message { local_id: message.remote_id, remote_id: message.local_id, body: answer, ..message };
-        let back = Route { traffic_class: 0, ..route.reversed() };
-        self.out.messages.push_back((back, answer.to_mad()));
+    pub(super) fn connect(&mut self, now: Nanos, port: u16, out: &mut Output) {
+        self.settings.timeout = ACK_TIMEOUT;
+        self.send_until_answered(now, self.request(port), out);
     }
 
-    fn offer_to_listener(&mut self, route: &Route, message: &Message, req: &Req) -> Result<(), Reason> {
-        let listens =
-            |connection: &&mut Connection| connection.state == State::Listening(req.service) && connection.faces(route);
-        let connection = self.connections.iter_mut().find(listens).ok_or(Reason::NO_LISTENER)?;
-        if req.transport != 0 {
-            return Err(Reason::BAD_TRANSPORT);
-        }
-        connection.settings = QpSettings {
-            remote_qpn: req.qpn,
-            mtu: req.mtu().ok_or(Reason::BAD_MTU)?,
-            send_psn: req.psn,
-            timeout: req.ack_timeout,
-            retry: req.retry,
-            rnr_retry: req.rnr_retry,
-            max_rd_atomic: connection.settings.max_rd_atomic.min(req.responder_resources),
-            max_dest_rd_atomic: connection.settings.max_dest_rd_atomic.min(req.initiator_depth),
-            ..connection.settings
-        };
-        (connection.remote_id, connection.transaction) = (message.local_id, message.transaction);
-        (connection.period, connection.max_retries) = (cm::timeout(req.local_timeout), req.max_retries);
-        connection.enter(State::ReqReceived, CmEventKind::Request, None, &mut self.out);
-        Ok(())
-    }
-}
-
-impl Connection {
-    fn faces(&self, inbound: &Route) -> bool {
+    pub(super) fn faces(&self, inbound: &Route) -> bool {
         let own = &self.route;
         (own.framing, own.source, own.destination) == (inbound.framing, inbound.destination, inbound.source)
     }
 
-    fn owns(&self, route: &Route, message: &Message) -> bool {
+    pub(super) fn owns(&self, route: &Route, message: &Message) -> bool {
         let by_peer = self.remote_id == message.local_id && !matches!(self.state, State::Listening(_));
         self.faces(route) && if message.remote_id == 0 { by_peer } else { message.remote_id == self.local_id }
     }
@@ -258,12 +132,12 @@ impl Connection {
         self.unanswered = Some(Unanswered { message, deadline: now + self.period, retries_left: self.max_retries });
     }
 
-    fn enter(&mut self, state: State, kind: CmEventKind, reason: Option<Reason>, out: &mut Output) {
+    pub(super) fn enter(&mut self, state: State, kind: CmEventKind, reason: Option<Reason>, out: &mut Output) {
         (self.state, self.unanswered) = (state, None);
         out.events.push(CmEvent { qpn: self.qpn, kind, reason: reason.map(|reason| reason.0) });
     }
 
-    fn act(&mut self, now: Nanos, action: CmAction, out: &mut Output) -> Result<(), String> {
+    pub(super) fn act(&mut self, now: Nanos, action: CmAction, out: &mut Output) -> Result<(), String> {
         self.state = match (action, self.state) {
             (CmAction::Accept, State::ReqReceived) => {
                 out.orders.push((self.qpn, Order::Start(self.settings)));
@@ -292,7 +166,7 @@ impl Connection {
         Ok(())
     }
 
-    fn handle_message(&mut self, now: Nanos, message: &Message, out: &mut Output) {
+    pub(super) fn handle_message(&mut self, now: Nanos, message: &Message, out: &mut Output) {
         use State::*;
         match (message.body, self.state) {
             (Body::Req(..), ReqReceived) => {
@@ -334,7 +208,7 @@ impl Connection {
         }
     }
 
-    fn handle_timeout(&mut self, now: Nanos, out: &mut Output) {
+    pub(super) fn handle_timeout(&mut self, now: Nanos, out: &mut Output) {
         let Some(unanswered) = self.unanswered.as_mut().filter(|unanswered| unanswered.deadline <= now) else { return };
         if unanswered.retries_left > 0 {
             unanswered.retries_left -= 1;

@@ -1,0 +1,195 @@
+//! The harness's side of connection management.
+
+use std::collections::VecDeque;
+
+use roce_spec::control::{CmAction, CmEvent, CmEventKind, Feature, Request};
+use roce_spec::wire::cm::{Body, IpHeader, Kind, Message, Reason, Rep, Req, ServiceId, Subject};
+use roce_spec::wire::{Psn, Qpn};
+
+use super::play::Instead;
+use super::stage::{Connection, Halt, Stage};
+use super::wait::Watch;
+use crate::notation::cm::{CM_PORT, CmFields, CmStep};
+use crate::notation::plan::Step;
+use crate::notation::word;
+
+/// About four seconds, so that nothing is resent unless a case asks for it.
+const LONG_TIMEOUT: u8 = 20;
+const MAX_RESENDS: u8 = 15;
+const PERMISSIVE_LID: u16 = 0xFFFF;
+const GUID: u64 = 0x0200_00FF_FE00_00D1;
+/// The communication id of a target that has named none.
+const UNKNOWN_ID: u32 = 0x0BAD_1D00;
+
+/// What has passed between the two connection managers about one QP.
+#[derive(Default)]
+pub(super) struct Handshake {
+    /// Whether the target has been told to connect.
+    active: bool,
+    target_id: Option<u32>,
+    /// The transaction id of the target's latest REQ or DREQ.
+    transaction: Option<u64>,
+    messages: VecDeque<Message>,
+    events: VecDeque<CmEvent>,
+}
+
+impl Connection {
+    /// The harness's communication id, which is as fresh as its QPN.
+    fn cm_id(&self) -> u32 {
+        0xD100_0000 | self.settings.remote_qpn.get()
+    }
+
+    fn owns(&self, message: &Message) -> bool {
+        let opens = self.cm.active && self.cm.target_id.is_none() && message.kind() == Kind::Req;
+        let id = self.cm_id();
+        opens
+            || message.remote_id == id
+            || message.transaction >> 32 == u64::from(id)
+            || Some(message.local_id) == self.cm.target_id
+    }
+
+    pub fn note_cm_event(&mut self, event: CmEvent) -> String {
+        self.cm.events.push_back(event);
+        let qp = self.label.as_ref().map_or(String::new(), |name| format!(" qp={name}"));
+        format!("cm event {}{qp}{}", word(&event.kind), event.reason.map_or(String::new(), |n| format!(" reason={n}")))
+    }
+}
+
+impl Stage<'_> {
+    /// Files a message from the target, and gives the QP that it is about. One about no QP is an earlier run's.
+    pub fn file_cm(&mut self, message: Message) -> Option<usize> {
+        let qp = self.connections.iter().position(|connection| connection.owns(&message))?;
+        let Connection { cm, settings, qpn, .. } = &mut self.connections[qp];
+        let opening = match message.body {
+            Body::Req(req, _) => Some((req.qpn, req.psn)),
+            Body::Rep(rep) => Some((rep.qpn, rep.psn)),
+            _ => None,
+        };
+        if let Some((named, psn)) = opening.filter(|_| cm.target_id.is_none()) {
+            (cm.target_id, settings.receive_psn) = (Some(message.local_id), psn);
+            // Only a target that makes its own QPs has one that the control could not name.
+            if *qpn == Qpn::default() {
+                *qpn = named;
+            }
+            if let Body::Req(req, _) = message.body {
+                settings.mtu = req.mtu().unwrap_or(settings.mtu);
+            }
+        }
+        if matches!(message.kind(), Kind::Req | Kind::Dreq) {
+            cm.transaction = Some(message.transaction);
+        }
+        cm.messages.push_back(message);
+        Some(qp)
+    }
+
+    pub fn cm_step(&mut self, step: &Step, line: &CmStep) -> Result<Instead, Halt> {
+        let qp = step.qp;
+        match *line {
+            CmStep::Act(action) => {
+                self.connections[qp].cm.active |= matches!(action, CmAction::Connect { .. });
+                self.command(step, &Request::Cm { qpn: self.connections[qp].qpn, action })?;
+            }
+            CmStep::Send(kind, ref fields) => {
+                self.drain()?;
+                let mad = self.message(qp, kind, fields).to_mad();
+                let mut packet = mad.packet(Psn::new(self.stimuli as u32));
+                packet.headers.deth.iter_mut().for_each(|deth| deth.qkey = fields.get("qkey", deth.qkey));
+                self.send(qp, packet.build(&self.route), Some(&step.text))?;
+            }
+            CmStep::Expect { kind, ref fields, optional } => return self.expect_message(qp, kind, fields, optional),
+            CmStep::Event { kind, reason } => return self.expect_event(qp, kind, reason),
+        }
+        Ok(None)
+    }
+
+    fn expect_message(&mut self, qp: usize, kind: Kind, fields: &CmFields, optional: bool) -> Result<Instead, Halt> {
+        let fits = |message: &Message| message.kind() == kind && fields.matches(message);
+        let place = |stage: &Self| stage.connections[qp].cm.messages.iter().position(fits);
+        if optional {
+            // Whatever the oracle knows to be due is worth waiting for.
+            self.wait_briefly(self.timing.quiet, |stage| place(stage).is_some())?;
+            self.wait_for(Watch::Link, |stage| Ok(place(stage).is_some() || stage.log.oracle.owes().is_none()))?;
+        } else {
+            self.wait_for(Watch::Link, |stage| Ok(place(stage).is_some()))?;
+        }
+        let found = place(self);
+        let messages = &mut self.connections[qp].cm.messages;
+        if let Some(index) = found {
+            messages.drain(..=index);
+        }
+        let instead = || messages.back().map_or("no CM message".into(), |message| format!("a {}", message.kind()));
+        Ok((found.is_none() && !optional).then(instead))
+    }
+
+    fn expect_event(&mut self, qp: usize, kind: CmEventKind, reason: Option<u16>) -> Result<Instead, Halt> {
+        if !self.has(Feature::Events) {
+            self.skipped |= Feature::Events;
+            return Ok(None);
+        }
+        self.wait_for(Watch::Control, |stage| stage.poll().map(|()| !stage.connections[qp].cm.events.is_empty()))?;
+        Ok(match self.connections[qp].cm.events.pop_front() {
+            Some(event) if event.kind == kind && reason.is_none_or(|reason| event.reason == Some(reason)) => None,
+            Some(event) => Some(format!("the event `{}`", word(&event.kind))),
+            None => Some("no event".into()),
+        })
+    }
+
+    fn message(&self, qp: usize, kind: Kind, fields: &CmFields) -> Message {
+        let connection = &self.connections[qp];
+        let (settings, id) = (&connection.settings, connection.cm_id());
+        let rnr_retry = fields.get("rnr-retry", settings.rnr_retry);
+        let responder_resources = fields.get("resources", settings.max_rd_atomic);
+        let subject = if connection.cm.active { Subject::Req } else { Subject::Rep };
+        let body = match kind {
+            Kind::Req => {
+                let (source, destination, declared) =
+                    (self.route.source, self.route.destination, &self.variant.qps[qp]);
+                let (timeout, lid) = (fields.get("timeout", LONG_TIMEOUT), fields.get("lid", PERMISSIVE_LID));
+                let req = Req {
+                    service: ServiceId::tcp(fields.get("port", CM_PORT)),
+                    guid: GUID,
+                    qpn: settings.remote_qpn,
+                    responder_resources,
+                    initiator_depth: settings.max_dest_rd_atomic,
+                    remote_timeout: timeout,
+                    local_timeout: timeout,
+                    psn: settings.send_psn,
+                    retry: fields.get("retry", settings.retry),
+                    pkey: settings.pkey,
+                    mtu_code: settings.mtu.code(),
+                    rnr_retry,
+                    max_retries: fields.get("resends", MAX_RESENDS),
+                    local_lid: lid,
+                    remote_lid: lid,
+                    local_gid: source,
+                    remote_gid: destination,
+                    traffic_class: declared.traffic_class,
+                    hop_limit: declared.hop_limit,
+                    service_level: declared.priority,
+                    ack_timeout: fields.get("ack-timeout", settings.timeout),
+                    ..Req::default()
+                };
+                Body::Req(req, Some(IpHeader { source_port: 0xC000 | id as u16, source, destination }))
+            }
+            Kind::Rep => Body::Rep(Rep {
+                qpn: settings.remote_qpn,
+                psn: settings.send_psn,
+                responder_resources,
+                initiator_depth: settings.max_dest_rd_atomic,
+                rnr_retry,
+                guid: GUID,
+                ..Rep::default()
+            }),
+            Kind::Mra => Body::Mra { subject, service_timeout: fields.get("timeout", LONG_TIMEOUT) },
+            Kind::Rej => Body::Rej { subject, reason: Reason(fields.get("reason", Reason::REFUSED.0)) },
+            Kind::Rtu => Body::Rtu,
+            Kind::Dreq => Body::Dreq { remote_qpn: Qpn::new(connection.qpn.get() ^ u32::from(fields.wrong_qpn) << 16) },
+            Kind::Drep => Body::Drep,
+        };
+        // A REQ and a DREQ each open an exchange.
+        let own = u64::from(id) << 32 | u64::from(kind == Kind::Dreq);
+        let transaction = connection.cm.transaction.filter(|_| !matches!(kind, Kind::Req | Kind::Dreq)).unwrap_or(own);
+        let remote_id = if kind == Kind::Req { 0 } else { connection.cm.target_id.unwrap_or(UNKNOWN_ID) };
+        Message { transaction, local_id: id, remote_id, body }
+    }
+}

@@ -1,0 +1,55 @@
+//! A message that the target has to send.
+
+use crate::oracle::{Finding, Report};
+use crate::rules::{Rule, cm};
+use crate::wire::cm::{Body, Kind, Message, Reason};
+
+#[derive(Clone, Debug)]
+pub(super) struct Due {
+    rule: &'static Rule,
+    pub kind: Kind,
+    /// The message that it answers.
+    cause: Option<Message>,
+    reason: Option<Reason>,
+}
+
+impl Due {
+    pub fn opening(rule: &'static Rule, kind: Kind) -> Self {
+        Self { rule, kind, cause: None, reason: None }
+    }
+
+    pub fn answer(rule: &'static Rule, kind: Kind, cause: &Message) -> Self {
+        Self { cause: Some(*cause), ..Self::opening(rule, kind) }
+    }
+
+    pub fn because(self, reason: Reason) -> Self {
+        Self { reason: Some(reason), ..self }
+    }
+
+    /// Whether a message claims to answer the same one, and is more than a plea for time.
+    pub fn is_addressed_by(&self, message: &Message) -> bool {
+        let answers = |cause: Message| cause.local_id == message.remote_id || cause.transaction == message.transaction;
+        message.kind() != Kind::Mra && self.cause.is_some_and(answers)
+    }
+
+    pub fn judge(&self, message: &Message, report: &mut Report) {
+        let reason = if let Body::Rej { reason, .. } = message.body { Some(reason) } else { None };
+        let fits = (message.kind(), reason) == (self.kind, self.reason);
+        report.require(self.rule, fits, || (describe(self.kind, self.reason), describe(message.kind(), reason)));
+        let Some(cause) = self.cause else { return };
+        report.require(&cm::IDENTIFIERS, message.transaction == cause.transaction, || {
+            (format!("the transaction id of the {}", cause.kind()), format!("a {} with another", message.kind()))
+        });
+        report.require(&cm::IDENTIFIERS, message.remote_id == cause.local_id, || {
+            (format!("the communication id of the {}", cause.kind()), format!("a {} to another", message.kind()))
+        });
+    }
+
+    pub fn miss(&self, report: &mut Report) {
+        report.add(Finding::new(self.rule, describe(self.kind, self.reason), "none"));
+    }
+}
+
+pub(super) fn describe(kind: Kind, reason: Option<Reason>) -> String {
+    format!("a {kind}{}", reason.map_or(String::new(), |reason| format!(" with reason {}", reason.0)))
+}
