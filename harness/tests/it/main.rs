@@ -2,6 +2,7 @@
 
 mod bench;
 mod catalogue;
+mod faults;
 mod notation;
 mod run_command;
 mod runner;
