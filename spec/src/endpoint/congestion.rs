@@ -40,13 +40,9 @@ impl Default for CongestionStyle {
 
 impl CongestionStyle {
     pub(super) fn random(rng: &mut fastrand::Rng) -> Self {
-        let dcqcn = if rng.bool() { Dcqcn::NVIDIA } else { Dcqcn::PAPER };
-        Self {
-            line_rate: Rate::gbps([25, 40, 100][usize::from(rng.u8(..3))]),
-            dcqcn,
-            becn: rng.bool(),
-            urgent_cnps: rng.bool(),
-        }
+        let kinds = [(25, Dcqcn::PAPER), (40, Dcqcn::PAPER), (10, Dcqcn::NVIDIA)];
+        let (gigabits, dcqcn) = kinds[usize::from(rng.u8(..3))];
+        Self { line_rate: Rate::gbps(gigabits), dcqcn, becn: rng.bool(), urgent_cnps: rng.bool() }
     }
 
     /// The same style in slow motion, at a line rate that software can keep time with.
@@ -58,7 +54,7 @@ impl CongestionStyle {
 
 /// What the QPs of a port share.
 pub(super) struct Wire {
-    timers: PauseTimers,
+    pub timers: PauseTimers,
     /// When the last paced frame has left.
     pub free_at: Nanos,
 }
@@ -77,19 +73,21 @@ impl Default for Wire {
 
 /// The congestion state of one QP.
 pub(super) struct Flow {
-    rate: RateControl,
-    notifier: Notifier,
+    pub rate: RateControl,
+    pub notifier: Notifier,
     /// When its last frame started, and the bytes of link time that it took.
     last: (Nanos, u64),
     /// Another frame was waiting behind that one.
     backlogged: bool,
+    /// It is held to the line rate.
+    paced: bool,
 }
 
 impl Flow {
-    pub fn new(style: &CongestionStyle) -> Self {
+    pub fn new(style: &CongestionStyle, traffic_class: u8) -> Self {
         let (rate, notifier) =
             (RateControl::new(style.dcqcn, style.line_rate), Notifier::new(style.dcqcn.cnp_interval));
-        Self { rate, notifier, last: (0, 0), backlogged: false }
+        Self { rate, notifier, last: (0, 0), backlogged: false, paced: traffic_class & ECN_MARKED != 0 }
     }
 }
 
@@ -129,7 +127,7 @@ impl Qp {
     /// Charges a frame that leaves now to the QP's rate and to the port.
     pub fn pace(&mut self, host: &mut Host, len: usize) {
         let (line_rate, bytes) = (host.policy.congestion.line_rate, len as u64 + FRAME_OVERHEAD);
-        if self.route.ecn() == 0 && self.flow.rate.next_deadline().is_none() {
+        if !self.flow.paced && self.flow.rate.next_deadline().is_none() {
             self.flow.last = (0, 0);
             return;
         }

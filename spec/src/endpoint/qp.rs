@@ -41,7 +41,7 @@ impl Qp {
             responder: Responder::default(),
             answers: Answers::default(),
             requester: Requester::default(),
-            flow: Flow::new(&CongestionStyle::default()),
+            flow: Flow::new(&CongestionStyle::default(), 0),
             appointment: None,
         }
     }

@@ -144,7 +144,7 @@ impl Endpoint {
         let (route, settings) = (self.route(path)?, self.host.policy.effective(asked));
         let qp = find(&mut self.qps, qpn)?;
         qp.connect(route, settings, state);
-        qp.flow = Flow::new(&self.host.policy.congestion);
+        qp.flow = Flow::new(&self.host.policy.congestion, path.traffic_class);
         self.reschedule(qpn);
         Ok(Reply::Connected { settings })
     }

@@ -42,7 +42,7 @@ pub(super) fn foreign(frame: &Observed<'_>, bth: &Bth, qp: &Configured) -> Optio
     }
 }
 
-fn pkeys_match(one: PKey, other: PKey) -> bool {
+pub(super) fn pkeys_match(one: PKey, other: PKey) -> bool {
     let partition = one.0 & 0x7FFF;
     partition != 0 && partition == other.0 & 0x7FFF && (one.0 | other.0) & 0x8000 != 0
 }

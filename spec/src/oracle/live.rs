@@ -1,6 +1,7 @@
 //! The oracle for a live target: it hands each frame and control exchange to the QP that it concerns.
 
 use super::cm::CmJudge;
+use super::congestion::Congestion;
 use super::live_qp::LiveQp;
 use super::memory::{Memory, Span};
 use super::qp::{QpJudge, Surroundings};
@@ -53,6 +54,7 @@ pub struct Oracle {
     now: Nanos,
     report: Report,
     memory: Memory,
+    congestion: Congestion,
     /// The protection domain of each QP that exists.
     domains: Vec<(Qpn, u8)>,
     qps: Vec<(Qpn, LiveQp)>,
@@ -69,6 +71,7 @@ impl Oracle {
             now: 0,
             report: Report::live(),
             memory: Memory::default(),
+            congestion: Congestion::default(),
             domains: Vec::new(),
             qps: Vec::new(),
             stray: None,
@@ -85,6 +88,7 @@ impl Oracle {
             Event::FromTarget(bytes) => self.frame_from_target(at, bytes),
             Event::Control { request, reply } => self.exchange(at, request, reply),
             Event::Alarm(text) => self.report.add(Finding::new(&target::HEALTH, "no sign of damage", text).certain()),
+            Event::Quiet if self.congestion.may_hold_back() => {}
             Event::Quiet => {
                 self.each_qp(at, |qp, around| qp.judge.as_requester(around, |requester, scene| requester.quiet(scene)))
             }
@@ -110,7 +114,8 @@ impl Oracle {
 
     /// When the frames that the target owes fall due, if it owes any.
     pub fn owes(&self) -> Option<Nanos> {
-        self.qps.iter().filter_map(|(_, qp)| qp.owes(self.now)).chain(self.cm.owes(self.now)).max()
+        let cnp = self.congestion.owing(&self.setup).any(|qpn| self.is_running(qpn)).then_some(self.now);
+        self.qps.iter().filter_map(|(_, qp)| qp.owes(self.now)).chain(self.cm.owes(self.now)).chain(cnp).max()
     }
 
     /// Whether [`Event::Settled`] would bring a new warning or failure at this time.
@@ -154,11 +159,15 @@ impl Oracle {
 
     fn frame_to_target(&mut self, at: Nanos, bytes: &[u8]) {
         self.report.exercise(&target::HEALTH);
-        let Ok(view) = FrameView::parse(bytes) else { return };
+        let Ok(view) = FrameView::parse(bytes) else { return self.congestion.other_to_target(at, bytes) };
         let frame = Observed::new(&view);
         let (malformed, bth) = (admission::malformed(&frame), view.bth().ok());
         if malformed.is_none() && bth.is_some_and(|bth| bth.dest_qp == QP1) {
             return self.cm.received(at, &frame, &mut self.qps, &self.setup, &mut self.report);
+        }
+        if let Some(bth) = bth {
+            let is_next = view.route.ecn() != 0 && self.probe(bth.dest_qp) == Some(bth.psn);
+            self.congestion.roce_to_target(at, &frame, &bth, is_next);
         }
         if malformed.is_none() && bth.is_some_and(|bth| bth.opcode == Opcode::CNP) {
             return;
@@ -185,6 +194,7 @@ impl Oracle {
         let Some(view) = FrameView::parse(bytes).ok().filter(FrameView::is_roce) else { return };
         let frame = Observed::new(&view);
         judge_frame(&frame, &mut self.report);
+        self.congestion.roce_from_target(at, &frame, &self.setup, &mut self.report);
         self.report.require(&frame::LENGTHS, !view.defects.contains(Defect::Cut), || {
             ("a length that ends with the ICRC".into(), "one that passes the end of the frame".into())
         });
@@ -214,7 +224,9 @@ impl Oracle {
     fn exchange(&mut self, at: Nanos, request: &Request, reply: &Reply) {
         match (request, reply) {
             (_, Reply::Error { .. }) => {}
-            (Request::Reset, _) => (self.memory, self.domains, self.qps, self.stray, self.cm) = Default::default(),
+            (Request::Reset, _) => {
+                (self.memory, self.congestion, self.domains, self.qps, self.stray, self.cm) = Default::default()
+            }
             (&Request::CreateRegion { pd, size, access }, &Reply::Region { region, address, rkey }) => {
                 self.memory.add_region(region, pd, address, size, access, rkey);
             }
@@ -244,6 +256,7 @@ impl Oracle {
                 });
             }
             (&Request::PostSend { qpn, work }, _) => {
+                self.congestion.post(at, qpn, &work);
                 self.with_qp(qpn, at, |qp, around| {
                     qp.judge.as_requester(around, |requester, scene| requester.post(work, scene))
                 });
@@ -260,6 +273,7 @@ impl Oracle {
             let around = Surroundings { at: self.now, memory: Some(&mut self.memory), report: &mut self.report };
             old.abandon(around);
         }
+        self.congestion.connect(qpn, path, settings);
         let Setup { capabilities, tolerance, routed } = &self.setup;
         let configured = Configured {
             qpn,
@@ -298,6 +312,8 @@ impl Oracle {
     }
 
     fn settle(&mut self, at: Nanos) {
+        let running: Vec<_> = self.qps.iter().filter(|(_, qp)| qp.is_running()).map(|(qpn, _)| *qpn).collect();
+        self.congestion.settle(at, &self.setup, &running, &mut self.report);
         let some_failed = self.qps.iter().any(|(_, qp)| qp.must_fail());
         self.each_qp(at, |qp, around| qp.settle(some_failed, around));
         self.memory.settle(&mut self.report);

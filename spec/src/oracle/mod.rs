@@ -6,6 +6,7 @@
 
 mod admission;
 mod cm;
+mod congestion;
 mod framing;
 mod live;
 mod live_qp;

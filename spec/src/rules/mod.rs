@@ -25,6 +25,8 @@ pub mod capture;
 
 pub mod cm;
 
+pub mod congestion;
+
 pub mod frame;
 
 pub mod inbound;
@@ -37,7 +39,7 @@ pub mod target;
 
 /// Every rule that judges a target.
 pub fn all() -> impl Iterator<Item = &'static Rule> {
-    let areas = [frame::ALL, inbound::ALL, responder::ALL, requester::ALL, cm::ALL, target::ALL];
+    let areas = [frame::ALL, inbound::ALL, responder::ALL, requester::ALL, cm::ALL, congestion::ALL, target::ALL];
     areas.into_iter().flatten().copied()
 }
 

@@ -10,6 +10,7 @@ use crate::endpoint::host::Host;
 use crate::endpoint::qp::Qp;
 use crate::endpoint::requester::Posted;
 use crate::endpoint::{Endpoint, Policy};
+use crate::wire::mac_control::MacControlFrame;
 use crate::wire::{Bth, Defect, FrameView, Headers, IcrcMistake, Nak, Opcode, Operation, Overrides, Packet, Position};
 use crate::wire::{Qpn, RKey, Route, Syndrome};
 
@@ -39,6 +40,8 @@ pub(super) enum Filter {
     CmIn(fn(&mut Datagram<'_>)),
     /// A CM message on its way out.
     CmOut(fn(&mut Datagram<'_>)),
+    /// A MAC Control frame that comes in.
+    Pausing(fn(&mut MacControlFrame, &Host)),
     /// A control request, before the endpoint sees it.
     Asked(fn(&mut Request)),
     /// A QP that has just been connected, and has told the control its settings.

@@ -8,6 +8,7 @@ use super::filter::{Exchange, Filter, Frame, FrameFilter, Scene};
 use crate::control::{Reply, Request};
 use crate::endpoint::{Endpoint, Policy};
 use crate::time::Nanos;
+use crate::wire::mac_control::MacControlFrame;
 use crate::wire::{Qpn, Service};
 
 pub(in crate::endpoint) struct Injector {
@@ -46,6 +47,10 @@ impl Injector {
 
     pub fn handle_frame(&mut self, endpoint: &mut Endpoint, now: Nanos, bytes: &[u8]) {
         endpoint.advance(now);
+        if let ([Filter::Pausing(edit)], Ok(mut pause)) = (self.filters, MacControlFrame::parse(bytes)) {
+            edit(&mut pause, &endpoint.host);
+            return endpoint.handle_frame(now, &pause.build());
+        }
         let Some(original) = Frame::parse(bytes) else { return endpoint.handle_frame(now, bytes) };
         let mut frame = original.clone();
         for filter in self.filters {

@@ -19,6 +19,7 @@ macro_rules! faults {
 }
 
 mod cm;
+mod congestion;
 mod filter;
 mod frame;
 mod inbound;
@@ -47,7 +48,7 @@ pub struct Fault {
 
 /// Every seeded fault.
 pub fn all() -> impl Iterator<Item = &'static Fault> {
-    let areas = [frame::ALL, inbound::ALL, responder::ALL, requester::ALL, cm::ALL, target::ALL];
+    let areas = [frame::ALL, inbound::ALL, responder::ALL, requester::ALL, cm::ALL, congestion::ALL, target::ALL];
     areas.into_iter().flatten()
 }
 

@@ -1,0 +1,171 @@
+//! Judges a live target's CNPs, its rate and its pauses.
+//!
+//! CNPs are judged as they come. Rates and pauses are judged at the end, from each QP's progress over time. No check
+//! counts as made unless the link's resolution, the data posted and a positive control all allow it.
+
+mod notification;
+mod pause;
+mod progress;
+mod reaction;
+
+use super::{Finding, Observed, Report, Setup, admission};
+use crate::congestion::{ECN_MARKED, Rate, pause_time};
+use crate::control::{Feature, Path, QpSettings, Quirk, Verb, Work};
+use crate::rules::congestion::{CNP_DESTINATION, PRIORITY};
+use crate::time::Nanos;
+use crate::wire::mac_control::MacControlFrame;
+use crate::wire::{Bth, Framing, Mac, Opcode, Qpn, Service};
+use notification::Notification;
+use progress::Progress;
+
+/// What the judges know of one connected QP.
+#[derive(Clone, Debug)]
+struct Flow {
+    qpn: Qpn,
+    path: Path,
+    settings: QpSettings,
+    notification: Notification,
+    progress: Progress,
+    /// When CNPs named it.
+    cnps: Vec<Nanos>,
+}
+
+impl Flow {
+    /// Without a tag, the usual map from DSCP is assumed.
+    fn priority(&self) -> u8 {
+        if self.path.vlan.is_some() { self.path.priority } else { self.path.traffic_class >> 5 }
+    }
+
+    fn is_from_peer(&self, frame: &Observed<'_>) -> bool {
+        let (route, path) = (&frame.view.route, &self.path);
+        (route.framing, route.source, route.destination) == (path.framing, path.remote, path.local)
+    }
+}
+
+/// The scale of time on a link.
+#[derive(Clone, Copy)]
+struct Clock {
+    line_rate: Rate,
+    /// The error allowed on a measured instant.
+    tolerance: Nanos,
+}
+
+impl Clock {
+    fn quanta(self, count: u16) -> Nanos {
+        pause_time(count, self.line_rate)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Congestion {
+    flows: Vec<Flow>,
+    pauses: Vec<(Nanos, MacControlFrame)>,
+    /// The target's address, once it has sent something.
+    port: Mac,
+}
+
+impl Congestion {
+    pub fn connect(&mut self, qpn: Qpn, path: Path, settings: QpSettings) {
+        self.flows.retain(|flow| flow.qpn != qpn);
+        let (notification, progress) = (Notification::default(), Progress::new(settings.send_psn));
+        self.flows.push(Flow { qpn, path, settings, notification, progress, cnps: Vec::new() });
+    }
+
+    pub fn post(&mut self, at: Nanos, qpn: Qpn, work: &Work) {
+        if let Some(flow) = self.flows.iter_mut().find(|flow| flow.qpn == qpn) {
+            let pushes = matches!(work.verb, Verb::Send | Verb::Write);
+            flow.progress.post(at, pushes.then(|| flow.settings.mtu.packets(work.buffer.len)));
+        }
+    }
+
+    /// A frame that is not RoCE goes to the target.
+    pub fn other_to_target(&mut self, at: Nanos, bytes: &[u8]) {
+        self.pauses.extend(MacControlFrame::parse(bytes).ok().map(|pause| (at, pause)));
+    }
+
+    /// A RoCE frame goes to the target. `is_next` says that its QP is waiting for a request with this PSN.
+    pub fn roce_to_target(&mut self, at: Nanos, frame: &Observed<'_>, bth: &Bth, is_next: bool) {
+        let Some(flow) = self.flows.iter_mut().find(|flow| flow.qpn == bth.dest_qp) else { return };
+        let valid = admission::malformed(frame).is_none()
+            && flow.path.framing != Framing::V1
+            && flow.is_from_peer(frame)
+            && admission::pkeys_match(bth.pkey, flow.settings.pkey);
+        if valid && bth.opcode == Opcode::CNP {
+            flow.cnps.push(at);
+        }
+        let is_request = frame.packet.is_some() && bth.opcode.service() == Service::Rc && !bth.opcode.is_response();
+        match valid && frame.view.route.ecn() == ECN_MARKED {
+            true => flow.notification.mark(at, is_next && is_request && !frame.view.has_wrong_udp_checksum()),
+            false => flow.notification.other_packet(),
+        }
+    }
+
+    pub fn roce_from_target(&mut self, at: Nanos, frame: &Observed<'_>, setup: &Setup, report: &mut Report) {
+        let (route, Some(packet)) = (&frame.view.route, &frame.packet) else { return };
+        self.port = route.source_mac;
+        let flow = self.flows.iter_mut().find(|flow| flow.settings.remote_qpn == packet.bth.dest_qp);
+        match flow {
+            Some(flow) if packet.bth.opcode == Opcode::CNP => {
+                let addressed = (route.framing, route.source, route.destination)
+                    == (flow.path.framing, flow.path.local, flow.path.remote);
+                report.require(&CNP_DESTINATION, addressed, || {
+                    (
+                        "a CNP between the connection's addresses".into(),
+                        format!("one from {} to {}", route.source, route.destination),
+                    )
+                });
+                notification::judge_format(packet, flow.settings.pkey, report);
+                flow.notification.cnp(at, setup, report);
+            }
+            None if packet.bth.opcode == Opcode::CNP => {
+                report.add(
+                    Finding::new(&CNP_DESTINATION, "a CNP to the QP that sent the mark", "one to another QP").certain(),
+                );
+            }
+            Some(flow) => {
+                flow.progress.sent(at, frame);
+                if setup.capabilities.features.is_superset(Feature::Pfc | Feature::Configuration) && !setup.routed {
+                    let class = |priority: Option<u8>, class: u8| (priority, class >> 2);
+                    let wanted = class(flow.path.vlan.map(|_| flow.path.priority), flow.path.traffic_class);
+                    let got = class(route.vlan.map(|vlan| vlan.priority), route.traffic_class);
+                    let text = |(priority, dscp): (Option<u8>, u8)| match priority {
+                        Some(priority) => format!("priority {priority} and DSCP {dscp}"),
+                        None => format!("no tag and DSCP {dscp}"),
+                    };
+                    // A NIC may strip the tag before the harness sees it.
+                    let holds = got.1 == wanted.1 && got.0.zip(wanted.0).is_none_or(|(got, wanted)| got == wanted);
+                    report.require(&PRIORITY, holds, || (text(wanted), text(got)));
+                }
+            }
+            None => {}
+        }
+    }
+
+    /// Whether a pause or a CNP excuses a silence.
+    pub fn may_hold_back(&self) -> bool {
+        !self.pauses.is_empty() || self.flows.iter().any(|flow| !flow.cnps.is_empty())
+    }
+
+    /// The QPs that have yet to answer a mark.
+    pub fn owing(&self, setup: &Setup) -> impl Iterator<Item = Qpn> {
+        let shared = setup.capabilities.quirks.contains(Quirk::SharedCnpPacing);
+        let latest = self.flows.iter().filter_map(|flow| flow.notification.latest_cnp()).max().filter(|_| shared);
+        self.flows.iter().filter(move |flow| flow.notification.owes(latest, setup)).map(|flow| flow.qpn)
+    }
+
+    /// Judges the QPs that are still `running`.
+    pub fn settle(&self, now: Nanos, setup: &Setup, running: &[Qpn], report: &mut Report) {
+        let flows: Vec<&Flow> = self.flows.iter().filter(|flow| running.contains(&flow.qpn)).collect();
+        for flow in &flows {
+            flow.notification.settle(self.owing(setup).any(|qpn| qpn == flow.qpn), setup, report);
+        }
+        let (features, dcqcn) = (setup.capabilities.features, setup.capabilities.dcqcn);
+        let Some(line_rate) = setup.capabilities.line_rate else { return };
+        let clock = Clock { line_rate, tolerance: setup.tolerance };
+        if !self.pauses.is_empty() {
+            pause::judge(&flows, &self.pauses, self.port, features, clock, now, report);
+        } else if features.contains(Feature::RateControl) {
+            reaction::judge(&flows, dcqcn, clock, now, report);
+        }
+    }
+}

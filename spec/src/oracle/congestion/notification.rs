@@ -1,0 +1,115 @@
+//! Marks in, CNPs out.
+
+use crate::control::{Feature, Quirk};
+use crate::oracle::{Finding, Report, Setup};
+use crate::rules::congestion::{CNP_FORMAT, NOTIFY, PACING, UNPROMPTED};
+use crate::time::{Nanos, SECOND, display};
+use crate::wire::{PKey, Packet};
+
+/// How long a CNP can stand for later marks, in declared intervals, or outright if none is declared.
+const COVER_INTERVALS: u64 = 4;
+const LONGEST_COVER: Nanos = SECOND;
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Notification {
+    /// The marks that could excuse a CNP, the latest of them, and the least gap between two.
+    marks: u64,
+    latest_mark: Option<Nanos>,
+    closest_marks: Option<Nanos>,
+    /// The latest mark on a packet that was valid beyond doubt.
+    binding_mark: Option<Nanos>,
+    /// A packet came that should draw no CNP.
+    tempted: bool,
+    cnps: u64,
+    latest_cnp: Option<Nanos>,
+}
+
+pub(super) fn judge_format(cnp: &Packet<'_>, pkey: PKey, report: &mut Report) {
+    let bth = &cnp.bth;
+    let flaws = [
+        (bth.solicited, "SE set"),
+        (bth.migrated, "MigReq set"),
+        (bth.psn.get() != 0, "a PSN"),
+        ((bth.pkey.0 ^ pkey.0) & 0x7FFF != 0, "another partition"),
+        (cnp.payload.len() != 16, "another length"),
+        (cnp.payload.iter().any(|byte| *byte != 0), "reserved bytes that are not zero"),
+    ];
+    let found: Vec<_> = flaws.into_iter().filter_map(|(present, name)| present.then_some(name)).collect();
+    report.require(&CNP_FORMAT, found.is_empty(), || {
+        ("a well-formed CNP".into(), format!("one with {}", found.join(" and ")))
+    });
+}
+
+/// The declared CNP interval, if the target is held to one.
+fn interval(setup: &Setup) -> Option<Nanos> {
+    let capabilities = &setup.capabilities;
+    capabilities.dcqcn.filter(|_| !capabilities.quirks.contains(Quirk::CnpWithNak)).map(|dcqcn| dcqcn.cnp_interval.0)
+}
+
+impl Notification {
+    pub fn mark(&mut self, at: Nanos, binding: bool) {
+        let gap = self.latest_mark.replace(at).map(|latest| at.saturating_sub(latest));
+        self.closest_marks = gap.into_iter().chain(self.closest_marks).min();
+        self.marks += 1;
+        if binding {
+            self.binding_mark = Some(at);
+        }
+    }
+
+    pub fn other_packet(&mut self) {
+        self.tempted = true;
+    }
+
+    pub fn cnp(&mut self, at: Nanos, setup: &Setup, report: &mut Report) {
+        self.cnps += 1;
+        let previous = self.latest_cnp.replace(at);
+        let Some(interval) = interval(setup) else { return };
+        if self.cnps > self.marks {
+            report.add(Finding::new(
+                &UNPROMPTED,
+                "a CNP only for a valid packet with a mark",
+                "one more than there were",
+            ));
+        }
+        // A tenth is left for the target's own clock.
+        if let Some(gap) =
+            previous.map(|previous| at.saturating_sub(previous)).filter(|gap| gap + setup.tolerance < interval / 10 * 9)
+        {
+            report.add(Finding::new(
+                &PACING,
+                format!("CNPs at least {} apart", display(interval)),
+                format!("two {} apart", display(gap)),
+            ));
+        }
+    }
+
+    pub fn latest_cnp(&self) -> Option<Nanos> {
+        self.latest_cnp
+    }
+
+    /// Whether a mark still lacks its CNP. `shared` is the latest CNP of any QP, if that counts for all.
+    pub fn owes(&self, shared: Option<Nanos>, setup: &Setup) -> bool {
+        let cover = setup.capabilities.dcqcn.map_or(LONGEST_COVER, |dcqcn| COVER_INTERVALS * dcqcn.cnp_interval.0)
+            + setup.tolerance;
+        let unanswered = |mark| shared.or(self.latest_cnp).is_none_or(|cnp| cnp + cover < mark);
+        setup.capabilities.features.contains(Feature::Cnp) && self.binding_mark.is_some_and(unanswered)
+    }
+
+    pub fn settle(&self, owes: bool, setup: &Setup, report: &mut Report) {
+        if owes {
+            report.add(Finding::new(&NOTIFY, "a CNP for a packet with ECN 11", "none"));
+        }
+        // That no CNP came proves nothing until one is seen to come.
+        if self.cnps == 0 || self.binding_mark.is_none() {
+            return;
+        }
+        report.exercise(&NOTIFY);
+        let Some(interval) = interval(setup) else { return };
+        if self.tempted {
+            report.exercise(&UNPROMPTED);
+        }
+        if self.closest_marks.is_some_and(|gap| gap + 2 * setup.tolerance < interval / 10 * 9) {
+            report.exercise(&PACING);
+        }
+    }
+}

@@ -1,0 +1,217 @@
+//! What PAUSE and PFC frames do to a sender.
+
+use enumset::EnumSet;
+
+use super::{Clock, Flow};
+use crate::congestion::reaction_time;
+use crate::control::Feature;
+use crate::oracle::{Finding, Report};
+use crate::rules::congestion::{
+    DURATION, ENABLE_BIT, MALFORMED, OTHER_PRIORITIES, REPLACES, RESUMES, STOPS, ZERO_RESUMES,
+};
+use crate::rules::{Level, Rule};
+use crate::time::{Nanos, display};
+use crate::wire::Mac;
+use crate::wire::mac_control::{MacControl, MacControlFrame};
+
+/// A busy sender that is not paused starts a packet within this many quanta, with room for several QPs' turns.
+const PROMPT_QUANTA: u16 = 500;
+/// How long a flow is watched after a frame that should not stop it.
+const WATCHED_QUANTA: u16 = 2000;
+
+/// What a frame means for one flow.
+#[derive(Clone, Copy)]
+enum Effect {
+    Pauses(u16),
+    /// None, by this rule.
+    None(&'static Rule),
+}
+
+fn effect(frame: &MacControlFrame, priority: u8, port: Mac) -> Effect {
+    match (frame.control, frame.control.quanta(priority)) {
+        _ if !frame.is_for(port) => Effect::None(&MALFORMED),
+        (_, Some(quanta)) => Effect::Pauses(quanta),
+        (MacControl::Pfc { quanta, .. }, _) if quanta[usize::from(priority & 7)] > 0 => Effect::None(&ENABLE_BIT),
+        (MacControl::Pfc { .. }, _) => Effect::None(&OTHER_PRIORITIES),
+        _ => Effect::None(&MALFORMED),
+    }
+}
+
+/// One setting of a flow's pause timer.
+#[derive(Clone, Copy)]
+struct Timer {
+    at: Nanos,
+    expires: Nanos,
+    /// When the next setting comes.
+    replaced: Nanos,
+    /// When the timer that this replaced would have run out, if one was running.
+    superseded: Option<Nanos>,
+}
+
+struct Judge<'a> {
+    flow: &'a Flow,
+    clock: Clock,
+    now: Nanos,
+    /// From a frame's sending to when the flow must have stopped.
+    grace: Nanos,
+    timers: Vec<Timer>,
+}
+
+pub(super) fn judge(
+    flows: &[&Flow],
+    pauses: &[(Nanos, MacControlFrame)],
+    port: Mac,
+    features: EnumSet<Feature>,
+    clock: Clock,
+    now: Nanos,
+    report: &mut Report,
+) {
+    let is_declared = |frame: &MacControlFrame| match frame.control {
+        MacControl::Pause { .. } => features.contains(Feature::Pause),
+        MacControl::Pfc { .. } => features.contains(Feature::Pfc),
+        MacControl::Other { .. } => true,
+    };
+    if !pauses.iter().all(|(_, frame)| is_declared(frame)) {
+        return;
+    }
+    let effects = |flow: &Flow| {
+        let priority = flow.priority();
+        pauses.iter().map(move |(at, frame)| (*at, effect(frame, priority, port)))
+    };
+    let judges: Vec<_> = flows
+        .iter()
+        .filter(|flow| flow.cnps.is_empty())
+        .map(|flow| Judge::new(flow, effects(flow), clock, now))
+        .collect();
+    // The positive control: some NICs drop the pause frames that their host sends.
+    let reaches = judges.iter().any(|judge| judge.timers.iter().any(|timer| judge.stopped(timer) == Some(true)));
+    for judge in &judges {
+        let mut held = false;
+        for timer in &judge.timers {
+            held = judge.stopped(timer).unwrap_or(held && timer.superseded.is_some());
+            judge.silence(timer, reaches, report);
+            if held {
+                judge.resumption(timer, report);
+            }
+        }
+        for (at, effect) in effects(judge.flow).filter(|_| reaches) {
+            if let Effect::None(rule) = effect {
+                judge.indifference(at, rule, report);
+            }
+        }
+    }
+}
+
+impl<'a> Judge<'a> {
+    fn new(flow: &'a Flow, effects: impl Iterator<Item = (Nanos, Effect)>, clock: Clock, now: Nanos) -> Self {
+        let mut timers: Vec<Timer> = Vec::new();
+        for (at, effect) in effects {
+            let Effect::Pauses(quanta) = effect else { continue };
+            let superseded = timers.last_mut().map(|last| {
+                last.replaced = at;
+                last.expires
+            });
+            timers.push(Timer {
+                at,
+                expires: at + clock.quanta(quanta),
+                replaced: now,
+                superseded: superseded.filter(|end| *end > at),
+            });
+        }
+        // A frame that has started is finished, and may be stamped at its end.
+        let frame = clock.line_rate.time_for(2 * u64::from(flow.settings.mtu.bytes()));
+        Self { flow, clock, now, grace: reaction_time(clock.line_rate) + frame + clock.tolerance, timers }
+    }
+
+    fn prompt(&self) -> Nanos {
+        self.clock.quanta(PROMPT_QUANTA)
+    }
+
+    /// Whether the flow was under way when a frame was sent.
+    fn was_flowing(&self, at: Nanos) -> bool {
+        self.flow.progress.sends_in(at.saturating_sub(self.prompt() + self.clock.tolerance)..at + 1)
+    }
+
+    /// When a timer forbids sending beyond doubt.
+    fn forbidden(&self, timer: &Timer) -> std::ops::Range<Nanos> {
+        timer.at + self.grace..timer.expires.min(timer.replaced).saturating_sub(self.clock.tolerance)
+    }
+
+    /// Whether the flow stopped at first, if the run can tell.
+    fn stopped(&self, timer: &Timer) -> Option<bool> {
+        let span = self.forbidden(timer);
+        let start = span.start..span.start + self.prompt();
+        let sends = self.flow.progress.sends_in(start.clone());
+        let had_cause =
+            (self.was_flowing(timer.at) || timer.superseded.is_some()) && self.flow.progress.is_busy(&start);
+        (start.end <= span.end && (sends || had_cause)).then_some(!sends)
+    }
+
+    fn silence(&self, timer: &Timer, reaches: bool, report: &mut Report) {
+        let (span, Some(stopped)) = (self.forbidden(timer), self.stopped(timer)) else { return };
+        let Some(sent) = self.flow.progress.next_from(span.start).filter(|sent| *sent < span.end) else {
+            report.exercise(&STOPS);
+            if timer.expires <= timer.replaced {
+                report.exercise(&DURATION);
+            }
+            if timer.superseded.is_some_and(|old| old + self.prompt() < span.end) {
+                report.exercise(&REPLACES);
+            }
+            return;
+        };
+        let rule = if timer.superseded.is_some() && reaches {
+            &REPLACES
+        } else if stopped {
+            &DURATION
+        } else {
+            &STOPS
+        };
+        let expected = format!("silence for {}", display(timer.expires - timer.at));
+        let finding = Finding::new(rule, expected, format!("a packet after {}", display(sent - timer.at)));
+        report.add(if reaches || self.clock.tolerance == 0 {
+            finding
+        } else {
+            Finding {
+                level: Level::Warn,
+                got: format!("{}, unless this link drops pause frames", finding.got),
+                ..finding
+            }
+        });
+    }
+
+    fn resumption(&self, timer: &Timer, report: &mut Report) {
+        let slack = self.prompt().max((timer.expires - timer.at) / 4) + 2 * self.clock.tolerance;
+        let due = timer.expires + slack;
+        if due > timer.replaced || !self.flow.progress.is_busy(&(timer.at..timer.at + 1)) {
+            return;
+        }
+        let resumed = self.flow.progress.next_from((timer.at + self.grace).min(timer.expires)).unwrap_or(self.now);
+        let expected = || format!("a packet soon after {}", display(timer.expires - timer.at));
+        let got = || format!("none for {}", display(resumed.saturating_sub(timer.at)));
+        // Only a wait to the old timer's end proves that the new frame did not replace it.
+        if let Some(old) = timer.superseded.filter(|old| *old > due + slack) {
+            let rule = if timer.expires == timer.at { &ZERO_RESUMES } else { &REPLACES };
+            report.exercise(rule);
+            if resumed + self.clock.tolerance >= old {
+                return report.add(Finding::new(rule, expected(), got()));
+            }
+        }
+        report.exercise(&RESUMES);
+        if resumed > due {
+            report.add(Finding::new(&RESUMES, expected(), got()));
+        }
+    }
+
+    /// Judges a frame that should have left the flow alone.
+    fn indifference(&self, at: Nanos, rule: &'static Rule, report: &mut Report) {
+        let span = at + self.grace..(at + self.clock.quanta(WATCHED_QUANTA)).saturating_sub(self.clock.tolerance);
+        let paused = self.timers.iter().any(|timer| timer.at < span.end && timer.expires.min(timer.replaced) > at);
+        let visible = span.start + self.prompt() <= span.end && span.end <= self.now;
+        if visible && !paused && self.was_flowing(at) && self.flow.progress.is_busy(&span) {
+            report.exercise(rule);
+            if !self.flow.progress.sends_in(span) {
+                report.add(Finding::new(rule, "a QP that goes on sending", "one that stops"));
+            }
+        }
+    }
+}
