@@ -9,6 +9,7 @@
 //! ```
 
 pub(crate) mod cm;
+mod congestion;
 mod declare;
 mod error;
 mod fields;

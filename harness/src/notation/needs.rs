@@ -2,6 +2,7 @@
 
 use enumset::EnumSet;
 use roce_spec::control::{Access, Capabilities, Feature, Verb, Work};
+use roce_spec::wire::mac_control::MacControl;
 use roce_spec::wire::{Header, Nak, Opcode, Operation, Service, Syndrome};
 
 use super::plan::{Action, AreaKind, PeerAction, Qp};
@@ -77,6 +78,9 @@ impl Action {
             Self::Post(post) => {
                 posted(&post.work) | Feature::Requester | only(post.invalidate.is_some(), Feature::Invalidate)
             }
+            Self::Stream(..) => Feature::Requester | Feature::Write,
+            Self::Pause(pause) if matches!(pause.control, MacControl::Pause { .. }) => Feature::Pause.into(),
+            Self::Pause(_) => Feature::Pfc.into(),
             Self::PostRecv(span) => only(span.bad_key, Feature::Configuration),
             Self::Peer(PeerAction::Request { work, .. }) => posted(work) | Feature::Responder,
             Self::Cm(_) => Feature::Cm.into(),

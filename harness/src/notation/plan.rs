@@ -7,6 +7,7 @@ use roce_spec::control::{Access, Feature, QpSettings, QpState, Setting, Status, 
 use roce_spec::rules::Rule;
 use roce_spec::time::Nanos;
 
+use super::congestion::{PauseSpec, Scaled};
 use super::{FrameSpec, Key};
 
 /// A script with one value for each swept name.
@@ -89,7 +90,10 @@ pub(crate) struct Step {
 #[derive(Clone, Debug)]
 pub(crate) enum Action {
     Send(FrameSpec),
-    Expect { alternatives: Vec<FrameSpec>, optional: bool },
+    Expect {
+        alternatives: Vec<FrameSpec>,
+        optional: bool,
+    },
     Nothing(Option<Nanos>),
     PostRecv(Span),
     Post(Post),
@@ -102,6 +106,10 @@ pub(crate) enum Action {
     Reconnect(Qp),
     Revoke(usize),
     Wait(Nanos),
+    WaitScaled(Scaled),
+    Pause(PauseSpec),
+    /// This WRITE, as often as it takes to fill the link for so long.
+    Stream(Post, Scaled),
     Peer(PeerAction),
     Cm(super::cm::CmStep),
 }

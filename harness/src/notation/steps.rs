@@ -2,15 +2,16 @@
 
 use roce_spec::control::{QpState, Status, Verb, Work};
 
+use super::congestion::{PauseSpec, Scaled};
 use super::declare::{Builder, MAX_MEMORY};
 use super::plan::{Action, Content, ExpectedCompletion, PeerAction, Place, Post, Span, Step};
 use super::words::{Arguments, Parsed, Word, join};
 use super::{Direction, FrameSpec};
 
 #[rustfmt::skip]
-const FIRST_WORDS: [&str; 22] = [
+const FIRST_WORDS: [&str; 23] = [
     ">", "<", "<?", "post", "completion", "no", "qp", "memory", "store", "state", "reconnect", "revoke", "wait", "peer",
-    "cm", "repeat", "rule", "needs", "framing", "sweep", "region", "window",
+    "cm", "stream", "repeat", "rule", "needs", "framing", "sweep", "region", "window",
 ];
 const VERBS: [(&str, Option<Verb>); 6] = [
     ("recv", None),
@@ -39,7 +40,10 @@ impl Builder {
         line.mtu = self.mtu(qp);
         let action = match head.text.as_str() {
             _ if Self::is_cm(words) => Action::Cm(self.cm(&mut line, qp)?),
-            ">" => Action::Send(FrameSpec::parse(&mut line, Direction::ToTarget, self)?),
+            ">" => match PauseSpec::parse(&mut line)? {
+                Some(pause) => Action::Pause(pause),
+                None => Action::Send(FrameSpec::parse(&mut line, Direction::ToTarget, self)?),
+            },
             "<" if line.skip("nothing") => Action::Nothing(line.value("for").as_ref().map(Word::time).transpose()?),
             "<" | "<?" => self.expectation(&mut line)?,
             "post" => self.post(&mut line, qp)?,
@@ -63,6 +67,10 @@ impl Builder {
                 Action::Reconnect(self.qps[qp].clone())
             }
             "revoke" => Action::Revoke(self.region(&line.next("a region")?)?),
+            "stream" => self.stream(&mut line, qp)?,
+            "wait" if words.len() == 3 && words[1].text.parse::<f64>().is_ok() => {
+                Action::WaitScaled(Scaled::parse(&line.next("a count")?, &mut line)?)
+            }
             "wait" => Action::Wait(line.next("a time, such as 50ms")?.time()?),
             "peer" => Action::Peer(self.peer(&mut line)?),
             _ => return Err(head.unknown("line", FIRST_WORDS)),

@@ -53,7 +53,8 @@ impl Bench {
 
     /// Plays one variant of a script along one route, as often as it takes to be sure.
     pub fn run_variant(&mut self, variant: &Variant, route: Route) -> Played {
-        if let Some(reason) = variant.unsupported_by(&self.capabilities) {
+        let unresolved = || variant.unresolved_by(&self.capabilities, self.target.timing.tolerance);
+        if let Some(reason) = variant.unsupported_by(&self.capabilities).or_else(unresolved) {
             return Played::unplayed(variant, &route, Verdict::Unsupported, Some(reason));
         }
         if let Some(rule) = variant.rules.iter().find(|rule| self.target.link.stands_in_for(rule)) {

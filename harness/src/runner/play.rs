@@ -100,6 +100,19 @@ impl Stage<'_> {
                 self.stimulate();
                 self.connect(qp, declared)?;
             }
+            Action::Pause(pause) => self.send(qp, pause.build(self.route.source_mac), Some(&step.text))?,
+            Action::Stream(post, time) => {
+                self.write(&step.text);
+                self.stimulate();
+                for _ in 0..time.messages(&self.bench.capabilities).map_err(Halt::Spoiled)? {
+                    let work = self.work(qp, post)?;
+                    self.request(&Request::PostSend { qpn, work })?;
+                }
+            }
+            Action::WaitScaled(time) => {
+                self.write(&step.text);
+                self.idle(time.span(&self.bench.capabilities).map_err(Halt::Spoiled)?)?;
+            }
             Action::Wait(span) => {
                 self.write(&step.text);
                 self.idle(*span)?;
