@@ -8,6 +8,7 @@ use roce_spec::wire::dcbx::Dcbx;
 use roce_spec::wire::mac_control::MacControlFrame;
 use roce_spec::wire::{Defect, Icrc, Operation, Service};
 
+use super::congestion::Congestion;
 use super::flow::{Flow, FlowId, Seen};
 use super::integrity::Integrity;
 use super::ledger::{Ledger, Scope};
@@ -45,6 +46,7 @@ pub(super) struct Analyser<'a> {
     /// Findings that belong to no connection.
     general: Ledger,
     integrity: Integrity,
+    congestion: Congestion,
     frames: Frames,
     /// The times of the first frame and the latest.
     span: Option<(Nanos, Nanos)>,
@@ -59,6 +61,7 @@ impl<'a> Analyser<'a> {
             report: Report::default(),
             general: Ledger::default(),
             integrity: Integrity::default(),
+            congestion: Congestion::new(options.link_speed),
             frames: Frames::default(),
             span: None,
             filtered_out: 0,
@@ -94,11 +97,13 @@ impl<'a> Analyser<'a> {
                 let message = || format!("link type {link_type} cannot be read; `editcap -T` can relabel a wrong one");
                 self.general.add(&capture::LINK_TYPE, frame.number, message);
             }
-            Layer::Ethernet if MacControlFrame::parse(frame.bytes).is_ok() => {
+            Layer::Ethernet if let Ok(pause) = MacControlFrame::parse(frame.bytes) => {
+                self.congestion.pause(frame.number, frame.at, &pause);
                 self.frames.mac_control += 1;
                 return Outcome::MacControl;
             }
-            Layer::Ethernet if Dcbx::parse(frame.bytes).is_ok_and(|dcbx| !dcbx.tlvs.is_empty()) => {
+            Layer::Ethernet if let Some(dcbx) = Dcbx::parse(frame.bytes).ok().filter(|dcbx| !dcbx.tlvs.is_empty()) => {
+                self.congestion.dcbx(&dcbx);
                 self.frames.dcbx += 1;
                 return Outcome::Dcbx;
             }
@@ -126,7 +131,6 @@ impl<'a> Analyser<'a> {
         let flow = observed.packet.as_ref().filter(|_| is_whole).and_then(|packet| {
             let (route, payload_len, icrc) = (&observed.view.route, observed.payload_len, observed.icrc.as_ref());
             let seen = Seen { frame: frame.number, at: frame.at, route, packet, payload_len, icrc };
-            // An analyser of anything beyond single connections takes its frames from here.
             let flow = self.connect(&seen, &observed, &mut own);
             if flow.is_none() {
                 let limit = self.options.max_connections;
@@ -179,6 +183,7 @@ impl<'a> Analyser<'a> {
             }
         };
         self.table.flows[id].count(seen);
+        self.congestion.packet(seen, id, self.table.flows[id].peer);
         Some(id)
     }
 
@@ -257,6 +262,7 @@ impl<'a> Analyser<'a> {
             flows.iter_mut().map(|flow| &mut flow.ledger).chain([&mut self.general]).for_each(Integrity::excuse);
         }
         diagnose::diagnose(flows);
+        self.congestion.finish(&mut self.general);
         let pairs = conclude::Pair::all(flows, &self.options.qps);
         let Frames { roce, mac_control, dcbx, .. } = self.frames;
         let unknown_link = self.general.0.iter().find(|entry| entry.topic.rule == &capture::LINK_TYPE);

@@ -12,6 +12,7 @@
 mod analyser;
 mod case;
 mod conclude;
+mod congestion;
 mod decode;
 mod diagnose;
 mod flow;
@@ -31,6 +32,7 @@ use std::net::IpAddr;
 use std::ops::{ControlFlow, RangeInclusive};
 
 use enumset::EnumSet;
+use roce_spec::congestion::Rate;
 use roce_spec::control::Quirk;
 use roce_spec::time::Nanos;
 use roce_spec::wire::Qpn;
@@ -63,6 +65,8 @@ pub struct Options {
     pub described: usize,
     /// Whether to keep what the plots of [`Summary::html`] need.
     pub plots: bool,
+    /// The speed of the captured link, which turns pause quanta into time.
+    pub link_speed: Option<Rate>,
 }
 
 impl Default for Options {
@@ -76,6 +80,7 @@ impl Default for Options {
             max_connections: MAX_CONNECTIONS,
             described: usize::MAX,
             plots: false,
+            link_speed: None,
         }
     }
 }

@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use roce_spec::congestion::Rate;
 use roce_spec::rules::Level;
 use roce_spec::time::{Nanos, SECOND};
 use roce_spec::wire::Qpn;
@@ -24,6 +25,9 @@ pub(super) struct Args {
     /// Exit with status 1 on a finding of this level or worse
     #[arg(long, value_name = "LEVEL", default_value = "fail", value_parser = levels())]
     fail_on: Level,
+    /// The speed of the captured link, such as 100Gbps, for judging pauses and congestion
+    #[arg(long, value_name = "RATE")]
+    link_speed: Option<Rate>,
     #[command(flatten)]
     filter: Filter,
     /// How many connections to show, worst first
@@ -103,6 +107,7 @@ pub(super) fn run(args: Args) -> Result<Exit, Error> {
     }
     let options = Options {
         complete: args.complete,
+        link_speed: args.link_speed,
         max_connections: args.max_connections,
         described: if args.json.is_some() { usize::MAX } else { args.top },
         plots: args.html.is_some(),

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::os::unix::net::UnixDatagram;
 use std::sync::mpsc::{TryRecvError, channel};
 
+use roce_spec::congestion::Rate;
 use roce_spec::control::{Reply, Request};
 use roce_spec::endpoint::Device;
 use roce_spec::time::SECOND;
@@ -35,6 +36,9 @@ pub(super) struct Args {
     /// Picks the endpoint's legal style; 0 is the plain one
     #[arg(long, default_value_t = 0)]
     seed: u64,
+    /// Slow its port and its congestion timers down to this rate, such as 20Mbps
+    #[arg(long, value_name = "RATE")]
+    line_rate: Option<Rate>,
     /// Give it a seeded fault from `list faults`
     #[arg(long, value_name = "NAME")]
     fault: Option<String>,
@@ -45,6 +49,9 @@ pub(super) fn run(args: Args) -> Result<Exit, Error> {
     config.mac = args.mac.unwrap_or(config.mac);
     if !args.address.is_empty() {
         config.addresses = args.address;
+    }
+    if let Some(rate) = args.line_rate {
+        config.policy.congestion = config.policy.congestion.slowed_to(rate);
     }
     let station = Station { mac: config.mac, addresses: config.addresses.clone() };
     let mut device = Device::new(config, args.fault.as_deref().map(find_fault).transpose()?);

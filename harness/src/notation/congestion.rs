@@ -18,8 +18,8 @@ const MAX_MESSAGES: u64 = 256;
 const RESOLUTIONS: u64 = 3;
 const MAX_WAIT: Nanos = 60 * SECOND;
 const TIME_KEYS: [&str; PRIORITIES] = ["p0", "p1", "p2", "p3", "p4", "p5", "p6", "p7"];
-/// A multicast address that is not that of MAC Control.
-const STRANGER: Mac = Mac([0x03, 0x72, 0x6F, 0x63, 0x65, 0x7F]);
+/// A link-local group address, as MAC Control's is, but one that is not in use.
+const STRANGER: Mac = Mac([0x01, 0x80, 0xC2, 0x00, 0x00, 0x0F]);
 const OPCODE_AT: std::ops::Range<usize> = 14..16;
 
 #[derive(Clone, Copy, Debug)]

@@ -39,4 +39,24 @@ rules! {
         "the UDP source ports between two hosts follow a pattern, which a simple ECMP hash may map to few paths";
     CLASS_CHANGE "deployment.class-change" Should Implementation "deployment"
         "the priority or DSCP changes within a flow, so its frames take different queues and can pass each other";
+    NO_PAUSES "capture.no-pauses" May Implementation "capture" "the capture may be unable to show pause frames";
+    NO_LINK_SPEED "capture.no-link-speed" May Implementation "capture"
+        "without the link's speed, pause quanta are no time and a rate is no share of the link";
+    MARKS_UNANSWERED "fabric.marks-unanswered" Should Implementation "CA17-44" "a host gets marked packets and sends no CNP";
+    CNPS_IGNORED "fabric.cnps-ignored" Should Implementation "CA17-45" "a flow keeps the link full through a stream of CNPs";
+    SENT_WHILE_PAUSED "fabric.sent-while-paused" Should Implementation "802.3 31B.3.7" "data goes toward a port that has paused it";
+    PAUSE_STORM "fabric.pause-storm" Should Implementation "deployment"
+        "a port keeps a priority paused for far longer than a queue takes to drain";
+    STUCK_PAUSE "fabric.stuck-pause" Should Implementation "deployment"
+        "a port keeps a priority paused to the end of the capture, as in a PFC deadlock";
+    VICTIM_FLOWS "fabric.victim-flows" Should Implementation "deployment"
+        "frequent pauses hold back flows to several destinations, whether or not each is congested";
+    UNPROTECTED "fabric.unprotected-priority" Should Implementation "A17.9.1"
+        "RoCE travels on a priority that neither DCBX nor the pause frames show to be lossless";
+    EARLY_MARKING "fabric.early-marking" Should Implementation "deployment" "a link keeps marking packets while it has room to spare";
+    OSCILLATION "fabric.oscillation" Should Implementation "deployment"
+        "after marks, the load falls again and again from a full link to under half";
+    SUSTAINED "fabric.sustained-congestion" Should Implementation "deployment"
+        "a link is paused, or has nearly every packet marked, for ten milliseconds or more on end";
+    MICROBURSTS "fabric.microbursts" May Implementation "deployment" "marks or pauses come in short bursts on a link with room to spare";
 }

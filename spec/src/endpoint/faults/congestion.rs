@@ -71,7 +71,7 @@ faults! {
     "pause-to-any-address" MALFORMED host "a pause frame counts whatever its destination"
         Pausing(|p, _| p.destination = DESTINATION);
     "any-opcode-pauses" MALFORMED host "any MAC Control opcode pauses the port"
-        Pausing(|p, _| if let MacControl::Other { .. } = p.control { p.control = MacControl::Pause { quanta: 4000 } });
+        Pausing(|p, _| if let MacControl::Other { .. } = p.control { p.control = MacControl::Pause { quanta: 2000 } });
     "pfc-pauses-port" OTHER_PRIORITIES host "a PFC frame stops every priority"
         Pausing(|p, _| if let Some(quanta) = longest(&p.control) { p.control = MacControl::Pause { quanta } });
     "enable-bits-ignored" ENABLE_BIT host "every time in a PFC frame counts"

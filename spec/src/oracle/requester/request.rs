@@ -194,7 +194,7 @@ impl Requester {
             let fits = first.reth.zip(again.reth).is_some_and(|(whole, part)| {
                 let end = skipped + u64::from(part.len);
                 let ends_well =
-                    end == whole.len.into() || (end < whole.len.into() && part.len > 0 && part.len % mtu == 0);
+                    end == u64::from(whole.len) || (end < whole.len.into() && part.len > 0 && part.len % mtu == 0);
                 part.rkey == whole.rkey && part.address == whole.address.wrapping_add(skipped) && ends_well
             });
             // A capture that missed the original takes a resumed READ for it, and may have guessed the path MTU.

@@ -239,7 +239,8 @@ impl Context<'_> {
                 let total = u64::from(received) + u64::from(arrival.len);
                 let ends = arrival.bth.opcode.position().ends();
                 // Checking the total against the DMA length is optional.
-                if reth.len > MAX_MESSAGE || if ends { total != reth.len.into() } else { total >= reth.len.into() } {
+                if reth.len > MAX_MESSAGE || if ends { total != u64::from(reth.len) } else { total >= reth.len.into() }
+                {
                     faults.permitted |= Refusal::Invalid;
                 }
                 // A WRITE that will run off its region may be refused at once, or at the packet that does.

@@ -1,0 +1,152 @@
+//! What a capture says about congestion: marks, CNPs, pauses and the load between them.
+//!
+//! A capture sees one point of a fabric and never a queue, so these findings are diagnoses and warn at most.
+
+mod feedback;
+mod holds;
+mod load;
+mod protection;
+
+use std::collections::BTreeMap;
+
+use roce_spec::congestion::{ECN_MARKED, FRAME_OVERHEAD, Rate, priority_of};
+use roce_spec::rules::{Level, capture};
+use roce_spec::time::Nanos;
+use roce_spec::wire::dcbx::Dcbx;
+use roce_spec::wire::mac_control::{MacControl, MacControlFrame, PRIORITIES};
+use roce_spec::wire::{Framing, Mac, Opcode};
+
+use super::flow::{FlowId, Seen};
+use super::ledger::Ledger;
+use feedback::Feedback;
+use holds::Holds;
+use load::Load;
+use protection::Protection;
+
+/// Bounds the memory that a capture of many addresses can take.
+const MAX_LANES: usize = 4096;
+/// Stands for all priorities at once, as PAUSE stops them.
+const WHOLE_LINK: u8 = PRIORITIES as u8;
+
+/// What goes toward one port on one priority, and the pauses with which that port holds it back.
+#[derive(Default)]
+struct Lane {
+    load: Load,
+    holds: Holds,
+}
+
+pub(super) struct Congestion {
+    link_speed: Option<Rate>,
+    lanes: BTreeMap<([u8; 6], u8), Lane>,
+    feedback: Feedback,
+    protection: Protection,
+    first_pause: Option<u64>,
+    /// The first mark or CNP, and whether its frame had an Ethernet header.
+    first_signal: Option<(u64, bool)>,
+    end: Nanos,
+}
+
+fn is_marked(seen: &Seen<'_>) -> bool {
+    seen.route.framing != Framing::V1 && seen.route.ecn() == ECN_MARKED
+}
+
+/// The link time that a frame takes, in bytes. Extension headers are too small to matter.
+fn link_bytes(seen: &Seen<'_>) -> u64 {
+    let headers = match seen.route.framing {
+        Framing::Ipv4 => 58,
+        Framing::V1 => 70,
+        Framing::Ipv6 => 78,
+    };
+    seen.payload_len as u64 + headers + 4 * u64::from(seen.route.vlan.is_some()) + FRAME_OVERHEAD
+}
+
+impl Congestion {
+    pub fn new(link_speed: Option<Rate>) -> Self {
+        let (lanes, feedback, protection, first_pause, first_signal, end) = Default::default();
+        Self { link_speed, lanes, feedback, protection, first_pause, first_signal, end }
+    }
+
+    fn lane(&mut self, port: Mac, priority: u8) -> Option<&mut Lane> {
+        let key = (port.0, priority);
+        if self.lanes.len() < MAX_LANES { Some(self.lanes.entry(key).or_default()) } else { self.lanes.get_mut(&key) }
+    }
+
+    /// A RoCE packet, with its flow and the flow back, where those are known.
+    pub fn packet(&mut self, seen: &Seen<'_>, flow: FlowId, back: Option<FlowId>) {
+        let (speed, is_cnp, port) =
+            (self.link_speed, seen.packet.bth.opcode == Opcode::CNP, seen.route.destination_mac);
+        self.end = self.end.max(seen.at);
+        if is_cnp || is_marked(seen) {
+            self.first_signal.get_or_insert((seen.frame, port != Mac::default()));
+        }
+        self.feedback.packet(seen, flow, back, speed);
+        if is_cnp || seen.payload_len == 0 {
+            return;
+        }
+        self.protection.data(seen);
+        if let Some(lane) = self.lane(port, priority_of(seen.route)) {
+            lane.load.data(seen, speed);
+            lane.holds.data(seen, speed);
+        }
+        if let Some(lane) = self.first_pause.and_then(|_| self.lanes.get_mut(&(port.0, WHOLE_LINK))) {
+            lane.holds.data(seen, speed);
+        }
+    }
+
+    pub fn pause(&mut self, frame: u64, at: Nanos, pause: &MacControlFrame) {
+        let speed = self.link_speed;
+        self.end = self.end.max(at);
+        self.protection.pause(&pause.control);
+        let priorities =
+            if matches!(pause.control, MacControl::Pause { .. }) { WHOLE_LINK..WHOLE_LINK + 1 } else { 0..WHOLE_LINK };
+        for (priority, quanta) in priorities.filter_map(|priority| Some((priority, pause.control.quanta(priority)?))) {
+            self.first_pause.get_or_insert(frame);
+            if let Some(lane) = self.lane(pause.source, priority) {
+                lane.holds.pause(frame, at, quanta, speed);
+                if quanta > 0 {
+                    lane.load.pause(frame, at, speed);
+                }
+            }
+        }
+    }
+
+    pub fn dcbx(&mut self, dcbx: &Dcbx) {
+        self.protection.dcbx(dcbx);
+    }
+
+    pub fn finish(self, ledger: &mut Ledger) {
+        let earlier = ledger.0.len();
+        for ((port, priority), lane) in self.lanes {
+            let class = if priority == WHOLE_LINK { "every priority".into() } else { format!("priority {priority}") };
+            let name = format!("{class} toward {}", Mac(port));
+            let explained = lane.holds.finish(&name, self.end, self.link_speed, self.first_signal.is_some(), ledger);
+            if !explained {
+                lane.load.finish(&name, self.link_speed, ledger);
+            }
+        }
+        self.feedback.finish(ledger);
+        self.protection.finish(ledger);
+
+        let warning = ledger.0[earlier..].iter().find(|entry| entry.topic.level > Level::Note).map(|entry| entry.frame);
+        let blind = match (self.first_pause, self.first_signal, warning) {
+            (None, Some((frame, false)), _) => {
+                Some((frame, "it has no Ethernet headers, so it cannot hold pause frames"))
+            }
+            (None, _, Some(frame)) => {
+                Some((frame, "most NICs and mirror ports keep them from a capture, so there may have been some"))
+            }
+            _ => None,
+        };
+        if let Some((frame, why)) = blind {
+            ledger.add(&capture::NO_PAUSES, frame, || format!("the capture shows no pauses; {why}"));
+        }
+        if let Some(frame) =
+            self.first_pause.or(self.first_signal.map(|(frame, _)| frame)).filter(|_| self.link_speed.is_none())
+        {
+            ledger.add(&capture::NO_LINK_SPEED, frame, || {
+                "give --link-speed to check that pauses and CNPs are obeyed, and that marks come from a full link"
+                    .into()
+            });
+        }
+    }
+}
