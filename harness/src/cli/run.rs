@@ -9,9 +9,7 @@ use super::{Error, Exit, interrupt, outputs};
 use crate::pcap::to_pcap;
 use crate::report::Progress;
 use crate::runner::{Bench, Options, Played, Shard, select};
-use crate::runner::{Bench, Options, Played, Shard, select, to_pcap};
 use crate::target::{self, OpenOptions};
-use crate::target::{self, OpenOptions, Target};
 
 #[derive(clap::Args)]
 pub(super) struct Args {

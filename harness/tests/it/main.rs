@@ -2,8 +2,10 @@
 
 mod bench;
 mod catalogue;
+mod congestion;
 mod faults;
 mod notation;
 mod run_command;
 mod runner;
+mod simulate;
 mod target_file;
