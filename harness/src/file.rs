@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::fs;
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Component, Path, PathBuf};
 
 /// What is wrong with a file, with its name and, if known, the line.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -56,6 +56,17 @@ pub(crate) fn decode(path: &Path, bytes: &[u8]) -> Result<String, FileError> {
 /// Reads a file through [`decode`].
 pub(crate) fn read_text(path: &Path) -> Result<String, FileError> {
     decode(path, &fs::read(path).map_err(|error| FileError::new(path, error))?)
+}
+
+/// A relative path for a name such as a case's id, which may be any path and must not lead out of a folder.
+pub(crate) fn confined(name: &str) -> PathBuf {
+    let parts = Path::new(name).components().filter_map(|part| match part {
+        Component::Normal(part) => Some(part),
+        Component::ParentDir => Some("_parent".as_ref()),
+        Component::RootDir | Component::Prefix(_) => Some("_root".as_ref()),
+        Component::CurDir => None,
+    });
+    parts.collect()
 }
 
 /// Writes a file, and any folders above it, so that an interruption leaves the old content or the new.

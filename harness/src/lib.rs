@@ -32,3 +32,5 @@ pub mod runner;
 pub mod simulate;
 
 pub mod target;
+
+pub mod vectors;

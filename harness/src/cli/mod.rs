@@ -13,6 +13,7 @@ mod report;
 mod run;
 mod serve;
 mod simulate;
+mod vectors;
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -44,6 +45,8 @@ enum Command {
     Explain(explain::Args),
     /// Merge the shards of a run, or set several targets side by side
     Report(report::Args),
+    /// Export stimulus and permitted responses as pcap, hex and JSON
+    Vectors(vectors::Args),
     /// Simulate a fabric under congestion, and write plots, a CSV and a pcap
     Simulate(simulate::Args),
     /// Prepare the Linux guests behind `--target lab`
@@ -100,6 +103,7 @@ pub fn main() -> ExitCode {
         Command::List(args) => list::run(args),
         Command::Explain(args) => explain::run(args),
         Command::Report(args) => report::run(args),
+        Command::Vectors(args) => vectors::run(args),
         Command::Simulate(args) => simulate::run(args),
         Command::Lab(args) => lab::run(args),
         Command::Doctor(args) => doctor::run(args),

@@ -5,7 +5,7 @@ mod recording;
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use self::recording::{Label, Recording};
 use crate::file::{self, FileError};
@@ -77,6 +77,13 @@ pub(crate) fn embedded(path: &Path) -> Result<Option<impl Iterator<Item = (&'sta
 }
 
 impl Golden {
+    /// The traces of these results, held only in memory.
+    pub fn of(results: &Results) -> Self {
+        let mut golden = Self::default();
+        golden.record(results);
+        golden
+    }
+
     /// Reads a folder, or with `builtin:NAME` the traces that are embedded for that target.
     pub fn load(folder: &Path) -> Result<Self, FileError> {
         let mut golden = Self::default();
@@ -224,14 +231,6 @@ fn is_trace(name: &Path) -> bool {
     name.extension().is_some_and(|extension| extension == EXTENSION)
 }
 
-/// Where a case's trace is kept. The id of a user's case is any path, and must not lead out of the folder.
 fn file_name(case: &CaseResult) -> PathBuf {
-    let name = format!("{}.{EXTENSION}", case.id);
-    let parts = Path::new(&name).components().filter_map(|part| match part {
-        Component::Normal(part) => Some(part),
-        Component::ParentDir => Some("_parent".as_ref()),
-        Component::RootDir | Component::Prefix(_) => Some("_root".as_ref()),
-        Component::CurDir => None,
-    });
-    parts.collect()
+    file::confined(&format!("{}.{EXTENSION}", case.id))
 }

@@ -25,7 +25,7 @@ mod words;
 
 pub use error::{ScriptError, closest};
 pub(crate) use frame::{FrameSpec, Key};
-pub(crate) use pattern::pattern;
+pub(crate) use pattern::{pattern, region_pattern};
 pub use plan::Variant;
 pub use render::{Direction, NamedMemory, Naming, render_frame};
 pub(crate) use render::{render_view, word};

@@ -15,3 +15,8 @@ pub(crate) fn pattern(number: u64, len: usize) -> Vec<u8> {
     bytes.truncate(len);
     bytes
 }
+
+/// What a script's area holds at the start. These patterns are numbered clear of those of payloads.
+pub(crate) fn region_pattern(area: usize, len: usize) -> Vec<u8> {
+    pattern((1 << 31) + area as u64, len)
+}

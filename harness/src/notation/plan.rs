@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use enumset::EnumSet;
-use roce_spec::control::{Access, Feature, QpSettings, QpState, Setting, Status, Verb, Work};
+use roce_spec::control::{Access, Feature, Path, QpSettings, QpState, Setting, Status, Verb, Work};
 use roce_spec::rules::Rule;
 use roce_spec::time::Nanos;
+use roce_spec::wire::Route;
 
 use super::congestion::{PauseSpec, Scaled};
 use super::{FrameSpec, Key};
@@ -47,6 +48,22 @@ pub(crate) struct Qp {
     pub depth: u8,
     /// Whether the script chose anything but the MTU.
     pub configured: bool,
+}
+
+impl Qp {
+    /// Its address vector, when the harness reaches it along `route`.
+    pub fn path(&self, route: &Route) -> Path {
+        Path {
+            framing: route.framing,
+            local: route.destination,
+            remote: route.source,
+            remote_mac: route.source_mac,
+            vlan: route.vlan.map(|vlan| vlan.id),
+            priority: self.priority,
+            traffic_class: self.traffic_class,
+            hop_limit: self.hop_limit,
+        }
+    }
 }
 
 /// Memory that has an address and a key.

@@ -11,6 +11,7 @@ use super::{Direction, FrameSpec, Key, Naming, pattern};
 
 /// A FLUSH of a range to global visibility.
 const PLAIN_FLUSH: Feth = Feth(1);
+const FULL_MEMBER: u16 = 0x8000;
 const UDP_HEADER_LEN: usize = 8;
 
 /// Where a frame goes, and what it carries unless its line says otherwise.
@@ -21,6 +22,14 @@ pub(crate) struct Addressing {
     pub unknown_qpn: Qpn,
     pub pkey: PKey,
     pub msn: Msn,
+}
+
+impl Addressing {
+    /// For frames from a full member of the partition of `pkey` to `qpn`, which is one of the target's `qpns`.
+    pub fn new(route: Route, qpn: Qpn, qpns: &[Qpn], pkey: PKey, msn: Msn) -> Self {
+        let unknown_qpn = (0x5A_5A00..).map(|bits| Qpn::new(qpn.get() ^ bits)).find(|other| !qpns.contains(other));
+        Self { route, qpn, unknown_qpn: unknown_qpn.unwrap_or_default(), pkey: PKey(pkey.0 | FULL_MEMBER), msn }
+    }
 }
 
 impl Naming<'_> {

@@ -88,7 +88,7 @@ fn tally<'a>(cases: impl IntoIterator<Item = &'a CaseResult> + Clone) -> [usize;
 }
 
 /// `1 case`, `2 cases`.
-fn plural(count: usize, noun: &str) -> String {
+pub(crate) fn plural(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 

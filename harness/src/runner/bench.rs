@@ -61,6 +61,7 @@ impl Played {
             exercised: Vec::new(),
             findings: Vec::new(),
             trace: Vec::new(),
+            dialogue: Vec::new(),
         };
         Self { run, frames: Vec::new(), dead: false }
     }

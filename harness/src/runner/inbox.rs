@@ -67,7 +67,13 @@ impl Inbox {
     }
 
     /// Finds the first frame from `skip` on that meets a `<` line, and passes over those before it in its stream.
-    pub fn take(&mut self, line: &[FrameSpec], frames: &[Recorded], naming: &Naming<'_>, search: Search) -> bool {
+    pub fn take(
+        &mut self,
+        line: &[FrameSpec],
+        frames: &[Recorded],
+        naming: &Naming<'_>,
+        search: Search,
+    ) -> Option<usize> {
         let found = self.waiting.iter().enumerate().skip(search.skip).find_map(|(index, arrival)| {
             let view = FrameView::parse(&frames[arrival.frame].bytes).ok()?;
             let exact = line.iter().any(|spec| spec.matches(&view, naming));
@@ -75,7 +81,8 @@ impl Inbox {
             let implied = || line.iter().any(|spec| spec.is_implied_by(&arrival.bth, naming));
             (!stale && (exact || implied())).then_some((index, exact))
         });
-        let Some((index, exact)) = found else { return false };
+        let (index, exact) = found?;
+        let frame = self.waiting[index].frame;
         self.waiting[index].implied = Some(search.stimulus);
         // A QP's requests and its responses are two streams, with no order between them.
         let stream = |bth: &Bth| (bth.opcode.is_response(), bth.opcode == Opcode::CNP);
@@ -84,7 +91,7 @@ impl Inbox {
         for arrival in passed.into_iter().rev().filter(|arrival| stream(&arrival.bth) != own) {
             self.waiting.push_front(arrival);
         }
-        true
+        Some(frame)
     }
 
     /// The first frame since `stimulus` that breaks a `< nothing`.

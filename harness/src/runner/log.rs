@@ -30,6 +30,10 @@ pub(super) struct Log {
     pub start: Nanos,
     pub frames: Vec<Recorded>,
     pub trace: Vec<TraceLine>,
+    /// The trace lines that the script wrote or waited for, in its own order.
+    pub dialogue: Vec<usize>,
+    /// The trace line of each frame.
+    frame_lines: Vec<Option<usize>>,
     /// One for each of the oracle's findings.
     pub occasions: Vec<Occasion>,
     /// The script line being played; 0 before the first and after the last.
@@ -43,8 +47,20 @@ pub(super) struct Log {
 
 impl Log {
     pub fn new(oracle: Oracle, start: Nanos, tracing: bool) -> Self {
-        let (frames, trace, occasions, psn_lines) = Default::default();
-        Self { oracle, start, frames, trace, occasions, script_line: 0, script_end: None, psn_lines, tracing }
+        let (frames, trace, occasions, psn_lines, dialogue, frame_lines) = Default::default();
+        Self {
+            oracle,
+            start,
+            frames,
+            trace,
+            dialogue,
+            frame_lines,
+            occasions,
+            script_line: 0,
+            script_end: None,
+            psn_lines,
+            tracing,
+        }
     }
 
     /// Adds a line to the trace, if one is being written.
@@ -56,6 +72,17 @@ impl Log {
 
     pub fn last_line(&self) -> Option<usize> {
         self.trace.len().checked_sub(1)
+    }
+
+    /// Adds a frame to the dialogue.
+    pub fn claim_frame(&mut self, frame: usize) {
+        self.dialogue.extend(self.frame_lines[frame]);
+    }
+
+    /// Adds to the dialogue the first line with this text that is not yet in it.
+    pub fn claim_line(&mut self, text: &str) {
+        let found = (0..self.trace.len()).find(|line| self.trace[*line].text == text && !self.dialogue.contains(line));
+        self.dialogue.extend(found);
     }
 
     /// Shows the oracle an event, which is that of the trace's last line.
@@ -77,9 +104,11 @@ impl Log {
         let known = self.occasions.len();
         let event = if direction == Direction::ToTarget { Event::ToTarget(&bytes) } else { Event::FromTarget(&bytes) };
         self.observe(at, event);
+        self.frame_lines.push(None);
         if shown || self.occasions.len() > known {
             self.write(at, || text(&bytes));
             let line = self.last_line();
+            self.frame_lines[self.frames.len()] = line;
             self.psn_lines.extend(psn.zip(line));
             self.occasions[known..].iter_mut().for_each(|occasion| occasion.trace_line = line);
         }

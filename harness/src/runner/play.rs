@@ -2,15 +2,13 @@
 
 use roce_spec::control::{Buffer, Completion, Feature, Receive, Request, Status, Verb, Work};
 use roce_spec::time::Nanos;
-use roce_spec::wire::{PKey, Qpn, Syndrome};
+use roce_spec::wire::Syndrome;
 
 use super::inbox::Search;
 use super::stage::{Connection, Halt, Stage};
 use super::wait::Watch;
 use crate::notation::plan::{Action, Content, ExpectedCompletion, Place, Post, Span, Step};
 use crate::notation::{Addressing, Direction, FrameSpec, pattern, render_frame};
-
-const FULL_MEMBER: u16 = 0x8000;
 
 /// A `<` or check line that did not come true.
 pub(super) struct Unmet {
@@ -129,17 +127,11 @@ impl Stage<'_> {
     }
 
     pub fn addressing(&self, connection: &Connection, spec: Option<&FrameSpec>) -> Addressing {
-        let unused = |qpn: &Qpn| self.connections.iter().all(|other| other.qpn != *qpn);
-        let unknown_qpn = (0x5A_5A00..).map(|bits| Qpn::new(connection.qpn.get() ^ bits)).find(unused);
+        let qpns: Vec<_> = self.connections.iter().map(|other| other.qpn).collect();
         let psn = spec.and_then(|spec| spec.psn(Direction::ToTarget, &connection.naming(&self.memory)));
         let refuses = matches!(spec.and_then(|spec| spec.syndrome), Some(Syndrome::Nak(_) | Syndrome::Rnr(_)));
-        Addressing {
-            route: self.route,
-            qpn: connection.qpn,
-            unknown_qpn: unknown_qpn.unwrap_or_default(),
-            pkey: PKey(connection.settings.pkey.0 | FULL_MEMBER),
-            msn: connection.inbox.msn(psn.unwrap_or(connection.settings.send_psn) - u32::from(refuses)),
-        }
+        let msn = connection.inbox.msn(psn.unwrap_or(connection.settings.send_psn) - u32::from(refuses));
+        Addressing::new(self.route, connection.qpn, &qpns, connection.settings.pkey, msn)
     }
 
     fn new_id(&mut self, verb: Option<Verb>) -> u64 {
@@ -170,7 +162,7 @@ impl Stage<'_> {
         let search = Search { skip: std::mem::replace(skip, inbox.len()), stimulus: self.stimuli, reuse };
         let taken = inbox.take(line, &self.log.frames, &self.connections[qp].naming(&self.memory), search);
         self.connections[qp].inbox = inbox;
-        taken
+        taken.inspect(|&frame| self.log.claim_frame(frame)).is_some()
     }
 
     fn expect(&mut self, qp: usize, line: &[FrameSpec], optional: bool) -> Result<Instead, Halt> {
@@ -215,7 +207,9 @@ impl Stage<'_> {
             && expected.len.is_none_or(|wanted| wanted == len)
             && expected.immediate.is_none_or(|wanted| Some(wanted) == immediate)
             && expected.invalidated.is_none_or(|key| Some(connection.naming(&self.memory).key(key)) == invalidated);
-        Ok((!met).then(|| format!("`{}`", connection.describe(verb, &found, &self.memory))))
+        let line = connection.describe(verb, &found, &self.memory);
+        self.log.claim_line(&line);
+        Ok((!met).then(|| format!("`{line}`")))
     }
 
     fn no_completion(&mut self, step: &Step) -> Result<Instead, Halt> {

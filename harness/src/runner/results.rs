@@ -112,6 +112,9 @@ pub struct Run {
     /// What happened: the declarations, then each event. The lines make a script.
     #[serde(default)]
     pub trace: Vec<TraceLine>,
+    /// The indices of the trace's lines that the script wrote or waited for, in the script's order.
+    #[serde(default)]
+    pub dialogue: Vec<usize>,
 }
 
 /// A departure from a rule.

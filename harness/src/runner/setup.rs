@@ -1,19 +1,17 @@
 //! Gives a run its fresh QPs, regions and windows.
 
-use roce_spec::control::{Feature, Path, QpSettings, QpState, Reply, Request};
+use roce_spec::control::{Feature, QpSettings, QpState, Reply, Request};
 use roce_spec::wire::{Psn, RKey};
 
 use super::inbox::Inbox;
 use super::peer::Peer;
 use super::stage::{Connection, Halt, Stage, wrong_reply};
 use crate::notation::plan::{Action, AreaKind, Qp};
-use crate::notation::{NamedMemory, pattern};
+use crate::notation::{NamedMemory, region_pattern};
 
 /// The harness's own memory, when no peer gives it a real address and key.
 const REMOTE_ADDRESS: u64 = 0x7E57_0000_0000;
 const REMOTE_KEY: RKey = RKey(0x00C0_FFEE);
-/// Regions take their patterns from here on, clear of those of payloads.
-const FIRST_REGION_PATTERN: u64 = 1 << 31;
 /// How far a reconnect moves the starting PSNs.
 const GENERATION_STRIDE: u32 = 0x12_3456;
 
@@ -50,7 +48,7 @@ impl Stage<'_> {
     /// Makes an area, and gives its address and key.
     fn create(&mut self, index: usize) -> Result<(u64, RKey), Halt> {
         let size = self.variant.areas[index].size;
-        let content = || pattern(FIRST_REGION_PATTERN + index as u64, size as usize);
+        let content = || region_pattern(index, size as usize);
         match self.variant.areas[index].kind {
             AreaKind::Remote if self.variant.steps.iter().any(|step| matches!(step.action, Action::Peer(_))) => {
                 let peer = self.peer.insert(Peer::new(&self.route, self.timing, content())?);
@@ -92,16 +90,7 @@ impl Stage<'_> {
             max_dest_rd_atomic: qp.settings.max_dest_rd_atomic.min(depth),
             ..qp.settings
         };
-        let path = Path {
-            framing: self.route.framing,
-            local: self.route.destination,
-            remote: self.route.source,
-            remote_mac: self.route.source_mac,
-            vlan: self.route.vlan.map(|vlan| vlan.id),
-            priority: qp.priority,
-            traffic_class: qp.traffic_class,
-            hop_limit: qp.hop_limit,
-        };
+        let path = qp.path(&self.route);
         let request = Request::Connect { qpn: self.connections[index].qpn, path, settings, state: qp.state };
         let Reply::Connected { settings } = self.request(&request)? else { return Err(wrong_reply(&request)) };
         let connection = &mut self.connections[index];

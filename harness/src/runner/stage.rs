@@ -147,6 +147,7 @@ impl<'a> Stage<'a> {
     pub fn write(&mut self, text: &str) {
         let now = self.now();
         self.log.write(now, || text.into());
+        self.log.dialogue.extend(self.log.last_line());
     }
 
     /// Marks the moment at which the harness does something that the target may react to.
@@ -170,6 +171,9 @@ impl<'a> Stage<'a> {
         self.log.frame(frame, bth.map(|bth| bth.psn), shown, |bytes| {
             text.map_or_else(|| format!("# {}", render_frame(bytes, Direction::ToTarget, &naming)), String::from)
         });
+        if text.is_some() {
+            self.log.claim_frame(self.log.frames.len() - 1);
+        }
         Ok(())
     }
 

@@ -80,6 +80,7 @@ impl Stage<'_> {
         played.run.duration = self.now().saturating_sub(self.log.start);
         played.run.exercised = exercised.into_iter().map(String::from).collect();
         played.run.exercised.sort_unstable();
+        played.run.dialogue = self.log.dialogue;
         (played.run.trace, played.frames, played.dead) = (self.log.trace, self.log.frames, dead);
         Attempt { played, doubts, lossy: lost > 0 }
     }

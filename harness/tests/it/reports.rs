@@ -1,0 +1,127 @@
+//! The terminal, JUnit and HTML reports, and `rocedrill report`.
+
+use rocedrill::cli::Exit;
+use rocedrill::report::{self, Report, html, junit, terminal};
+use rocedrill::runner::{Results, Verdict};
+use rstest::rstest;
+
+use crate::workdir::Workdir;
+
+/// A failing case and a passing one.
+fn failing(dir: &Workdir) -> (Results, String) {
+    let cases = "requester/ack/ghost-is-ignored responder/write/only";
+    let (status, output) = dir.run(&format!("run {cases} --fault {} --json f.json", Workdir::GHOST_FAULT));
+    assert_eq!(status, 1, "{output}");
+    (Results { version: "0".into(), ..report::load(&dir.path("f.json")).unwrap() }, output)
+}
+
+#[test]
+fn a_failure_shows_the_rule_the_event_and_a_command_that_repeats_it() {
+    let dir = Workdir::new();
+    let (results, output) = failing(&dir);
+    insta::assert_snapshot!("terminal", output);
+    insta::assert_snapshot!("junit", junit::render(&[Report::new(&results)]));
+    let again = output.lines().find_map(|line| line.strip_prefix("  again     rocedrill ")).unwrap();
+    assert_eq!(dir.run(again).0, 1);
+}
+
+#[test]
+fn the_html_marks_the_offending_event_and_claims_no_untested_rule() {
+    let page = html::render(&[Report::new(&failing(&Workdir::new()).0)]);
+    let row = |start: &str| page.split_once(start).unwrap().1.split_once("</tr>").unwrap().0;
+    assert!(row(r#"<tr class="offending">"#).contains("completion write status=success"));
+    assert!(row("<code>rc.requester.ghost-ack</code>").contains(">fail<"));
+    assert!(row("<code>rc.responder.placement</code>").contains(">pass<"));
+    assert!(row("<code>rc.requester.fence</code>").contains(">not tested<"));
+    assert!(!page.contains("src=") && !page.contains("://"), "the page fetches nothing");
+}
+
+#[test]
+fn hostile_text_stays_text() {
+    const HOSTILE: &str = "<script>\"]]>\u{1b}]0;x\u{7}\u{0}\u{202e}";
+    let (mut results, _) = failing(&Workdir::new());
+    let case = &mut results.cases[0];
+    let (target, unfinished) = (&mut results.target, results.unfinished.insert(String::new()));
+    let mut texts = vec![&mut target.name, &mut target.identity.device, unfinished, &mut case.id, &mut case.purpose];
+    for run in &mut case.runs {
+        texts.extend(run.trace.iter_mut().map(|line| &mut line.text));
+        texts.extend(run.findings.iter_mut().flat_map(|finding| [&mut finding.got, &mut finding.message]));
+    }
+    texts.into_iter().for_each(|text| text.push_str(HOSTILE));
+    let reports = [Report::new(&results), Report::new(&results)];
+    let documents = [html::render(&reports), junit::render(&reports)];
+    assert!(documents.iter().all(|document| document.contains("&lt;script&gt;") && !document.contains("<script")));
+    for text in documents.into_iter().chain([terminal::render(&reports[0]), terminal::side_by_side(&reports)]) {
+        assert!(!text.contains("\u{1b}]") && !text.contains(['\u{7}', '\0', '\u{202e}']), "{text}");
+    }
+}
+
+#[rstest]
+#[case(&[Verdict::Pass, Verdict::Warn, Verdict::Unsupported], false, Exit::Success)]
+#[case(&[Verdict::Inconclusive, Verdict::Fail], true, Exit::Failure)]
+#[case(&[Verdict::Pass, Verdict::Inconclusive], false, Exit::Undecided)]
+#[case(&[Verdict::Pass], true, Exit::Undecided)]
+#[case(&[Verdict::Unsupported], false, Exit::Undecided)]
+#[case(&[], false, Exit::Undecided)]
+fn the_exit_status_and_junit_agree(#[case] verdicts: &[Verdict], #[case] unfinished: bool, #[case] exit: Exit) {
+    let case =
+        |(id, verdict)| serde_json::json!({"id": format!("a/{id}"), "verdict": verdict, "findings": [], "runs": []});
+    let cases: Vec<_> = verdicts.iter().enumerate().map(case).collect();
+    let results = serde_json::json!({"format": 1, "cases": cases, "unfinished": unfinished.then_some("stopped")});
+    let results = serde_json::from_value(results).unwrap();
+    let report = Report::new(&results);
+    assert_eq!(report.exit(), exit);
+    let xml = junit::render(&[report]);
+    assert_eq!(xml.contains("<failure"), exit == Exit::Failure);
+    assert_eq!(xml.contains("<failure") || xml.contains("<error"), exit != Exit::Success);
+}
+
+#[test]
+fn shards_merge_into_the_whole_run_or_are_refused() {
+    let dir = Workdir::new();
+    for (name, flags) in [
+        ("all", ""),
+        ("1", " --shard 1/2"),
+        ("2", " --shard 2/2"),
+        ("3", " --shard 2/3"),
+        ("s", " --shard 2/2 --seed 3"),
+    ] {
+        dir.run(&format!("run responder/write --framing ipv4 --json {name}{flags}"));
+    }
+    assert_eq!(dir.run("report 2 1 --json merged").0, 0);
+    let verdicts = |name| report::load(&dir.path(name)).unwrap().cases.into_iter().map(|case| (case.id, case.verdict));
+    assert!(verdicts("merged").eq(verdicts("all")));
+
+    dir.write("cut", &dir.read("all")[..300]);
+    dir.write("new", "{\n\"format\": 2}");
+    for (files, message) in [
+        ("1", "1: shard 2/2 of this run is missing"),
+        ("1 2 1", "1: shard 1/2 overlaps 1"),
+        ("1 3", "3: its number of shards is not that of 1"),
+        ("1 s", "s: its seed is not that of 1"),
+        ("cut", "cut:1: this is not what `run --json` writes"),
+        ("new", "new:2: format 2 needs a newer rocedrill"),
+    ] {
+        let (status, output) = dir.run(&format!("report {files}"));
+        assert!(status == 2 && output.contains(message), "{files}: {output}");
+    }
+}
+
+#[test]
+fn targets_stand_side_by_side() {
+    let dir = Workdir::new();
+    failing(&dir);
+    dir.run("run requester/ack/ghost-is-ignored --json good.json");
+    let (status, output) = dir.run("report good.json f.json");
+    assert_eq!(status, 1);
+    insta::assert_snapshot!("side-by-side", output);
+}
+
+#[test]
+fn a_file_that_cannot_be_written_stops_no_other() {
+    let dir = Workdir::new();
+    dir.write("file", "");
+    let (status, output) = dir.run("run responder/write/only --json file/r.json --html r.html");
+    assert!(status == 2 && output.contains("error: file/r.json: "), "{output}");
+    assert!(dir.read("r.html").contains("conformance report"));
+}
