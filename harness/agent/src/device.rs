@@ -77,6 +77,8 @@ impl Device {
         let defaults = Capabilities::default();
         Capabilities {
             features,
+            // Linux replaces the hop limit with that of the route, whatever the device.
+            ignored: roce_spec::control::Setting::HopLimit.into(),
             max_mtu: codes::mtu(self.attr.mtu).unwrap_or(Mtu::B256),
             max_qps: self.attr.max_qps.min(MAX_QPS),
             max_rd_atomic: self.attr.max_rd_atomic.min(128) as u8,

@@ -277,7 +277,7 @@ impl Qp {
             ("max-rd-atomic", 255, &mut self.settings.max_rd_atomic, None),
             ("max-dest-rd-atomic", 255, &mut self.settings.max_dest_rd_atomic, None),
             ("tclass", 255, &mut self.traffic_class, None),
-            ("hop-limit", 255, &mut self.hop_limit, None),
+            ("hop-limit", 255, &mut self.hop_limit, Some(Setting::HopLimit)),
             ("priority", 7, &mut self.priority, None),
         ];
         for (key, max, value, setting) in numbers {

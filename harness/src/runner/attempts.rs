@@ -53,6 +53,12 @@ impl Bench {
 
     /// Plays one variant of a script along one route, as often as it takes to be sure.
     pub fn run_variant(&mut self, variant: &Variant, route: Route) -> Played {
+        let played = self.run_within_case(variant, route);
+        self.confirmed.clear();
+        played
+    }
+
+    pub(super) fn run_within_case(&mut self, variant: &Variant, route: Route) -> Played {
         let unresolved = || variant.unresolved_by(&self.capabilities, self.target.timing.tolerance);
         if let Some(reason) = variant.unsupported_by(&self.capabilities).or_else(unresolved) {
             return Played::unplayed(variant, &route, Verdict::Unsupported, Some(reason));
@@ -62,7 +68,8 @@ impl Bench {
             return Played::unplayed(variant, &route, Verdict::Unsupported, Some(reason));
         }
         let (strict, exact) = (self.options.strict, self.target.timing.exact);
-        let mut sightings: HashMap<Signature, u32> = HashMap::new();
+        let mut sightings: HashMap<Signature, u32> =
+            self.confirmed.iter().map(|signature| (signature.clone(), CONFIRMATIONS - 1)).collect();
         let mut proof: Option<Attempt> = None;
         let (mut attempts, mut deaths) = (0, 0);
         let mut played = loop {
@@ -85,6 +92,7 @@ impl Bench {
             let stands = |signature: &Signature| sightings.get(signature).is_some_and(|count| *count >= CONFIRMATIONS);
             let proven = attempt.objections().any(|doubt| doubt.is_none());
             if doubts.iter().any(stands) || proven && doubts.is_empty() {
+                self.confirmed.extend(doubts.iter().filter(|signature| stands(signature)).cloned());
                 break attempt.conclude(strict, stands);
             }
             let clean = doubts.is_empty() && attempt.played.run.verdict != Verdict::Inconclusive;

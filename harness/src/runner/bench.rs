@@ -76,6 +76,8 @@ pub struct Bench {
     pub(super) capabilities: Capabilities,
     identity: Identity,
     qpns_issued: u32,
+    /// The findings that have stood in the present case, which need no repeating on its other routes.
+    pub(super) confirmed: Vec<super::verdict::Signature>,
 }
 
 impl Bench {
@@ -83,7 +85,7 @@ impl Bench {
     pub fn new(mut target: Target, options: Options) -> Result<Self, TargetError> {
         match target.control.request(&Request::Hello { version: VERSION })? {
             Reply::Hello { version: VERSION, identity, capabilities } => {
-                Ok(Self { target, options, capabilities, identity, qpns_issued: 0 })
+                Ok(Self { target, options, capabilities, identity, qpns_issued: 0, confirmed: Vec::new() })
             }
             Reply::Hello { version, .. } => Err(TargetError(format!(
                 "the target speaks version {version} of the control protocol, and this rocedrill speaks {VERSION}"

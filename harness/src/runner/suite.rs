@@ -39,6 +39,7 @@ impl Bench {
                 all.extend(runs);
             }
         }
+        self.confirmed.clear();
         all
     }
 
@@ -58,7 +59,7 @@ impl Bench {
                 Some(excuse) => {
                     Played::unplayed(variant, &route, Verdict::Inconclusive, Some(format!("not run: {excuse}")))
                 }
-                None => self.run_variant(variant, route),
+                None => self.run_within_case(variant, route),
             });
         }
         runs

@@ -106,6 +106,8 @@ pub enum Setting {
     RnrRetry,
     /// The QP's access flags.
     Access,
+    /// The address vector's hop limit.
+    HopLimit,
 }
 
 /// What a target has, and its limits.

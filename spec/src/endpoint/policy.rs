@@ -160,6 +160,7 @@ impl Policy {
             Setting::RnrTimer => QpSettings { rnr_timer: 14, ..settings },
             Setting::Retry => QpSettings { retry: 7, ..settings },
             Setting::RnrRetry => QpSettings { rnr_retry: 7, ..settings },
+            Setting::HopLimit => settings,
             Setting::Access => QpSettings { access: EnumSet::all(), ..settings },
         })
     }

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use super::scene::Terms;
 use super::{Finding, Observed, Report};
-use crate::control::Feature;
+use crate::control::{Feature, Setting};
 use crate::rules::{Level, frame};
 use crate::wire::{Bth, Defect, Framing, Mtu, Operation, Packet, Position, Service};
 
@@ -161,9 +161,11 @@ pub(super) fn judge_connected(frame: &Observed<'_>, terms: &Terms, source_port: 
     }
     let (dscp, wanted) = (route.traffic_class >> 2, path.traffic_class >> 2);
     report.require(&frame::TRAFFIC_CLASS, dscp == wanted, || (format!("DSCP {wanted}"), format!("DSCP {dscp}")));
-    report.require(&frame::HOP_LIMIT, route.hop_limit == path.hop_limit, || {
-        (format!("hop limit {}", path.hop_limit), format!("hop limit {}", route.hop_limit))
-    });
+    if !known.ignored.contains(Setting::HopLimit) {
+        report.require(&frame::HOP_LIMIT, route.hop_limit == path.hop_limit, || {
+            (format!("hop limit {}", path.hop_limit), format!("hop limit {}", route.hop_limit))
+        });
+    }
     if route.framing != Framing::V1 {
         let manages_congestion = terms.declares(Feature::Cnp) || terms.declares(Feature::RateControl);
         report.require(&frame::ECN, route.ecn() == 0 || (manages_congestion && route.ecn() != 3), || {

@@ -86,7 +86,8 @@ impl Responder {
             );
         }
         let least = match self.last_ack {
-            _ if psn + 1 == proven.expected => Some(proven.messages),
+            // A SEND whose key could not be invalidated may count as refused.
+            _ if psn + 1 == proven.expected => Some(proven.messages.saturating_sub(self.is_poisoned().into())),
             Some((_, messages)) if !went_back => Some(messages),
             _ => None,
         };
@@ -254,7 +255,9 @@ impl Responder {
             (Some(_), _, None, Some(entry)) => own(entry),
             (Some(_), _, Some(_), Some(entry)) if same_psn(&entry) => own(entry),
             (_, _, Some(entry), _) => own(entry),
-            (None, _, _, Some(_)) => (&responder::DUPLICATE_ACK, "a response to a request that was completed".into()),
+            (None, _, _, Some(_)) => {
+                (&responder::DUPLICATE_ACK, "a response with a PSN before the expected one".into())
+            }
             (Some(Refusal::Sequence), ..) => (&responder::PSN_ADVANCE, "no NAK for requests that came in order".into()),
             (Some(_), ..) => (&responder::NAK_PSN, "a NAK only for a request, with the expected PSN".into()),
             (None, ..) => (&responder::ACK_PSN, "a response only to a request that has arrived".into()),
