@@ -151,7 +151,7 @@ impl<'a> Line<'a> {
             ("#", "<" | "a") => Source::Oddities,
             ("completion", "recv") => Source::Receives,
             ("completion", _) => Source::Sends,
-            ("#", "event") => Source::Events,
+            ("#" | "cm", "event") => Source::Events,
             ("#", "alarm:") => Source::Alarms,
             ("qp", second) if second == "is" || self.word(2) == "is" => Source::State,
             _ => return None,

@@ -113,6 +113,9 @@ impl Stage<'_> {
             self.wait_for(Watch::Link, |stage| Ok(place(stage).is_some()))?;
         }
         let found = place(self);
+        if found.is_some() {
+            self.log.claim_line(&format!("< cm-{kind}").to_lowercase());
+        }
         let messages = &mut self.connections[qp].cm.messages;
         if let Some(index) = found {
             messages.drain(..=index);
@@ -127,6 +130,7 @@ impl Stage<'_> {
             return Ok(None);
         }
         self.wait_for(Watch::Control, |stage| stage.poll().map(|()| !stage.connections[qp].cm.events.is_empty()))?;
+        self.log.claim_line("cm event ");
         Ok(match self.connections[qp].cm.events.pop_front() {
             Some(event) if event.kind == kind && reason.is_none_or(|reason| event.reason == Some(reason)) => None,
             Some(event) => Some(format!("the event `{}`", word(&event.kind))),

@@ -79,9 +79,10 @@ impl Log {
         self.dialogue.extend(self.frame_lines[frame]);
     }
 
-    /// Adds to the dialogue the first line with this text that is not yet in it.
-    pub fn claim_line(&mut self, text: &str) {
-        let found = (0..self.trace.len()).find(|line| self.trace[*line].text == text && !self.dialogue.contains(line));
+    /// Adds to the dialogue the first line that starts so and is not yet in it.
+    pub fn claim_line(&mut self, start: &str) {
+        let found = (0..self.trace.len())
+            .find(|line| self.trace[*line].text.starts_with(start) && !self.dialogue.contains(line));
         self.dialogue.extend(found);
     }
 
