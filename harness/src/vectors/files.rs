@@ -6,8 +6,8 @@ use roce_spec::time::MILLISECOND;
 
 use super::{Frame, Response, Vector};
 use crate::file::{self, FileError};
+use crate::pcap::to_pcap;
 use crate::report::printable;
-use crate::runner::to_pcap;
 
 /// Marks the last byte of a frame.
 const LAST: u16 = 0x100;
