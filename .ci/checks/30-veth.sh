@@ -1,5 +1,15 @@
 #!/usr/bin/env bash
-# Over real sockets, in every framing, with and without a tag, the reference endpoint passes as it does in process.
+# The reference endpoint passes over real sockets, in every framing, with and without a tag.
 set -euo pipefail
-unshare --net "$ROCEDRILL" doctor --target .ci/targets/veth.toml
-unshare --net "$ROCEDRILL" run --target .ci/targets/veth.toml
+out=$(mktemp -d)
+trap 'rm -rf "$out"' EXIT
+target=.ci/targets/veth.toml
+unshare --net "$ROCEDRILL" doctor --target $target
+
+# Most of the time goes on waiting for timers, so the shards run side by side, each in its own namespace.
+shards=8
+for shard in $(seq $shards); do
+    unshare --net "$ROCEDRILL" run --target $target --shard "$shard/$shards" --json "$out/$shard.json" >/dev/null &
+done
+wait
+"$ROCEDRILL" report "$out"/*.json

@@ -70,7 +70,7 @@ impl FromStr for Script {
 }
 
 impl Script {
-    /// The same script with another path MTU for the QPs that name none, if its lengths still fit its regions.
+    /// The same script with another path MTU for the QPs that name none, if it is still well formed.
     pub(crate) fn at_mtu(&self, mtu: Mtu) -> Option<Self> {
         Self::parse(&self.text, mtu).ok()
     }

@@ -63,6 +63,8 @@ impl Stage<'_> {
                 let bytes = content();
                 if self.has(Feature::Memory) {
                     self.request(&Request::WriteMemory { region, offset: 0, bytes: bytes.clone() })?;
+                } else {
+                    self.skipped |= Feature::Memory;
                 }
                 self.regions.push(Some((region, bytes)));
                 Ok((address, rkey))

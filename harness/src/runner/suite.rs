@@ -6,8 +6,9 @@ use roce_spec::control::{Reply, Request};
 use roce_spec::rules::Level;
 use roce_spec::wire::{Mtu, Route};
 
-use super::{Bench, Case, CaseResult, FORMAT, Finding, Played, Results, Verdict};
+use super::{Bench, Case, CaseResult, FORMAT, Finding, Options, Played, Results, Verdict};
 use crate::notation::Script;
+use crate::target::{self, OpenOptions};
 
 /// A route is given up once this many cases in a row have found the target dead on it.
 const MAX_DEAD_CASES: u32 = 3;
@@ -26,7 +27,7 @@ impl Bench {
     /// `dead_cases` counts, for each route, the cases in a row that have found the target dead.
     fn run_routes(&mut self, script: &Script, dead_cases: &mut [u32]) -> Vec<Played> {
         let least = self.capabilities.min_mtu;
-        let resized = (least > Mtu::B256).then(|| script.at_mtu(least)).flatten();
+        let resized = (least > Mtu::B256).then(|| script.at_mtu(least)).flatten().filter(holds_on_reference);
         let script = resized.as_ref().unwrap_or(script);
         let mut all = Vec::new();
         for (route, dead_cases) in self.target.routes.clone().into_iter().zip(dead_cases) {
@@ -112,6 +113,14 @@ impl Bench {
             cases: results,
         }
     }
+}
+
+/// A script was written for one path MTU. At another its lengths may overrun a region or miss their point, and the
+/// target would get the blame, so it is tried on the reference endpoint first.
+fn holds_on_reference(script: &Script) -> bool {
+    let options = Options { trace: false, ..Options::default() };
+    let bench = target::open("reference", &OpenOptions::default()).and_then(|target| Bench::new(target, options));
+    bench.is_ok_and(|mut bench| bench.run_script(script).iter().all(|played| played.run.verdict <= Verdict::Pass))
 }
 
 fn summarise(case: &Case, played: &[Played]) -> CaseResult {

@@ -25,7 +25,12 @@ fn results(folder: &Path, arguments: &str) -> Results {
 }
 
 #[rstest]
-#[case::all_on_the_socket("socket", "--framing ipv4", "", Verdict::Pass)]
+#[case::on_the_socket(
+    "socket",
+    "responder/sequence requester/timeout connection/loss --framing ipv4",
+    "",
+    Verdict::Pass
+)]
 #[case::a_fault_on_stdio("stdio", "responder/length", " --fault empty-last-accepted", Verdict::Fail)]
 fn a_simulator_gets_the_same_results_as_in_process(
     #[case] channel: &str,
@@ -43,7 +48,7 @@ fn a_simulator_gets_the_same_results_as_in_process(
 
 #[rstest]
 #[case::write_only("features = ['responder', 'write']", "responder/atomic/*")]
-#[case::one_path_mtu("min-mtu = 1024\nmax-mtu = 1024", "connection/mtu/*")]
+#[case::one_path_mtu("min-mtu = 1024\nmax-mtu = 1024", "connection/mtu connection/loss")]
 fn a_partial_stack_is_judged_on_what_it_has(#[case] declared: &str, #[case] beyond: &str) {
     let folder = simulator(SERVE, &format!("framings = ['ipv4']\n[capabilities]\n{declared}"));
     let cases = results(folder.path(), &format!("responder/write {beyond} --target t.toml")).cases;

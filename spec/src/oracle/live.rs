@@ -7,7 +7,7 @@ use super::memory::{Memory, Span};
 use super::qp::{QpJudge, Surroundings};
 use super::scene::{Configured, Terms};
 use super::{Finding, Observed, Permitted, Report, Vantage, admission, judge_frame};
-use crate::control::{Activity, Capabilities, Path, QpSettings, QpState, Reply, Request};
+use crate::control::{Activity, Capabilities, Feature, Path, QpSettings, QpState, Reply, Request};
 use crate::rules::{Level, Rule, frame, inbound, target};
 use crate::time::Nanos;
 use crate::wire::cm::QP1;
@@ -229,6 +229,9 @@ impl Oracle {
             }
             (&Request::CreateRegion { pd, size, access }, &Reply::Region { region, address, rkey }) => {
                 self.memory.add_region(region, pd, address, size, access, rkey);
+                if !self.setup.capabilities.features.contains(Feature::Configuration) {
+                    self.memory.inherit(Span { region, offset: 0, len: size as usize });
+                }
             }
             (&Request::RevokeRegion { region }, _) => {
                 self.each_qp(at, |qp, around| qp.judge.as_responder(around, |responder, scene| responder.race(scene)));

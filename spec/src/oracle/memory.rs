@@ -81,6 +81,8 @@ pub(super) struct Memory {
     keys: Vec<Key>,
     /// Spans that may hold anything.
     vague: Vec<Span>,
+    /// Spans of memory that was not handed over zeroed, and that nothing has written since.
+    inherited: Vec<Span>,
     /// Atomic results, which devices store in either byte order.
     either_order: Vec<Span>,
     /// Spans that accepted requests wrote, with the rule that says so.
@@ -154,7 +156,16 @@ impl Memory {
     /// The content of a span, if all of it is known.
     pub fn read(&self, span: Span) -> Option<&[u8]> {
         let unknown = self.abandoned || self.vague.iter().chain(&self.either_order).any(|other| other.overlaps(span));
-        self.bytes(span).filter(|_| !unknown)
+        self.bytes(span).filter(|_| !unknown && !self.is_inherited(span))
+    }
+
+    /// Notes that a span starts with whatever its last user left there.
+    pub fn inherit(&mut self, span: Span) {
+        self.inherited.push(span);
+    }
+
+    pub fn is_inherited(&self, span: Span) -> bool {
+        self.inherited.iter().any(|other| other.overlaps(span))
     }
 
     /// Records a write. `rule` takes the blame if it is not seen; the control's own writes have none.
@@ -169,6 +180,11 @@ impl Memory {
         self.history.push_back((span, if was_known { place.to_vec() } else { Vec::new() }));
         self.version += 1;
         place.copy_from_slice(bytes);
+        for old in self.inherited.extract_if(.., |old| old.overlaps(span)).collect::<Vec<_>>() {
+            let before = Span { len: span.offset.saturating_sub(old.offset), ..old };
+            let after = Span { offset: span.range().end, len: old.range().end.saturating_sub(span.range().end), ..old };
+            self.inherited.extend([before, after].into_iter().filter(|rest| rest.len > 0));
+        }
         let covered = |other: &Span| span.holds(other.region, other.offset) && other.range().end <= span.range().end;
         self.vague.retain(|other| !covered(other));
         self.either_order.retain(|other| !covered(other));

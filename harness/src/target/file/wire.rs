@@ -105,6 +105,8 @@ impl Control for FixedControl {
                 .filter(|region| size <= region.size)
                 .map(|FixedRegion { address, rkey, .. }| Reply::Region { region: 0, address, rkey })
                 .ok_or("it has no region of that size".into()),
+            // Only a board that is declared to have SEND gets one, and it must keep its own receives posted.
+            Request::PostRecv { .. } => Ok(Reply::Done),
             Request::Poll => Ok(Reply::Activity(Activity::default())),
             _ => Err("a wire-only target has no control".into()),
         };

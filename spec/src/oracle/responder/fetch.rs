@@ -330,7 +330,9 @@ impl Responder {
         }
         let is_right = holds_data(&extent) || self.replays.iter().any(|replay| holds_data(&replay.extent));
         let rule = if is_replayed { &responder::DUPLICATE_READ } else { &responder::READ_DATA };
-        scene.report.exercise(&responder::READ_DATA);
+        if !extent.source.zip(scene.memory.as_deref()).is_some_and(|(span, memory)| memory.is_inherited(span)) {
+            scene.report.exercise(&responder::READ_DATA);
+        }
         if !is_right {
             let expected =
                 if extent.source.is_some() { "the content of memory" } else { "no data for a key that is not valid" };
