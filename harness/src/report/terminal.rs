@@ -98,10 +98,11 @@ pub(super) fn failure(section: &Section, results: &Results) -> String {
 
 /// A golden difference, which is no verdict on the target.
 pub(super) fn difference(difference: &Difference) -> String {
-    let standing = if difference.verdict == Verdict::Pass {
-        "still legal".into()
-    } else {
-        format!("verdict: {}", difference.verdict)
+    let passed = difference.recorded.as_ref().map(|trace| trace.starts_with("verdict pass\n"));
+    let standing = match (difference.verdict, passed) {
+        (Verdict::Pass, Some(true)) => "still legal".into(),
+        (Verdict::Pass, Some(false)) => "now passes".into(),
+        (verdict, _) => format!("verdict: {verdict}"),
     };
     let (case, runs) = (paint(BOLD, printable(&difference.case)), difference.runs.join(", "));
     let mut text = format!("{} {case}  [{runs}]  {standing}\n", paint(CHANGED, "CHANGED"));
