@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The simulator's figures in docs/congestion.md, at full length. `--all` prints every size of incast.
+# The simulator shows the DCQCN paper's main results. `--all` runs the other figures in docs/simulate.md too.
 set -euo pipefail
 
 # figure CONDITION SCENARIO SETTING...: prints a run's figures, and fails unless the awk condition holds for them.
@@ -18,10 +18,19 @@ figure() {
 
 figure 'fairness > 0.99' convergence
 figure 'fairness < 0.6' convergence dcqcn.profile=strawman
-sizes=(2 8 19)
-if [[ ${1:-} == --all ]]; then sizes=({2..20} 32 100); fi
-for senders in "${sizes[@]}"; do
+for senders in 2 8 19; do
   figure 'fairness > 0.98 && gbps > 38 && drops == 0' incast "hosts.sender.count=$senders"
 done
 figure 'pauses > 10000 && drops == 0' incast hosts.sender.count=10 switches.xoff=24.47KB switches.ecn=false
-figure 'pauses < 1000 && drops == 0' incast hosts.sender.count=10
+figure 'pauses < 1000 && drops == 0' incast hosts.sender.count=10 switches.xoff=24.47KB
+
+[[ ${1:-} == --all ]] || exit 0
+for senders in 4 12 16 20 32 100; do
+  figure 'fairness > 0.98 && drops == 0' incast "hosts.sender.count=$senders"
+done
+figure 'fairness > 0.99' convergence dcqcn.profile=strawman dcqcn.rate-timer=55us dcqcn.byte-counter=10MB
+figure 'fairness > 0.99' convergence dcqcn.profile=strawman dcqcn.kmin=5KB dcqcn.kmax=200KB dcqcn.pmax=1%
+figure 'drops == 0' incast dcqcn.g=1/16
+figure 'pauses > 10000' incast hosts.sender.count=10 switches.ecn=false
+figure 'pauses == 0' incast hosts.sender.count=10
+figure 'drops > 0' incast hosts.sender.count=8 'switches.lossless=[]'

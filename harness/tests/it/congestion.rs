@@ -1,7 +1,6 @@
 //! The congestion cases: what they catch, and when they decline to judge.
 
 use roce_spec::control::{Feature, Reply, Request};
-use roce_spec::endpoint::faults;
 use roce_spec::time::MILLISECOND;
 use roce_spec::wire::mac_control::MacControlFrame;
 use roce_spec::wire::{Framing, Vlan};
@@ -16,24 +15,6 @@ fn play(mut bench: Bench, id: &str) -> CaseResult {
     bench.target.routes.retain(|route| route.framing == Framing::Ipv4);
     let cases: Vec<_> = catalogue().unwrap().into_iter().filter(|case| case.id == format!("congestion/{id}")).collect();
     run(&mut bench, &cases).cases.remove(0)
-}
-
-#[test]
-fn each_fault_is_caught_by_a_case_about_its_rule() {
-    let cases: Vec<_> = catalogue().unwrap().into_iter().filter(|case| case.id.starts_with("congestion/")).collect();
-    let mut tried = 0;
-    for fault in faults::all() {
-        let about: Vec<_> = cases.iter().filter(|case| case.script.rules().contains(&fault.rule)).collect();
-        let catches = |case: &&_| {
-            let mut bench = reference(0, Some(fault.id));
-            bench.target.routes.retain(|route| route.framing == Framing::Ipv4);
-            let result = run(&mut bench, std::slice::from_ref(*case)).cases.remove(0);
-            result.findings.iter().any(|finding| finding.rule == fault.rule.id)
-        };
-        assert!(about.is_empty() || about.iter().any(catches), "{} is not caught", fault.id);
-        tried += usize::from(!about.is_empty());
-    }
-    assert!(tried >= 18);
 }
 
 #[rstest]

@@ -182,6 +182,7 @@ impl Load {
     }
 
     pub fn finish(mut self, name: &str, speed: Option<Rate>, ledger: &mut Ledger) {
+        self.roll(Nanos::MAX, speed);
         self.end_burst();
         let Self { early, swings, bursts, saturated: (_, saturated), .. } = self;
         if early.count >= LASTING && 2 * early.count >= self.marked_windows {
