@@ -4,6 +4,7 @@ mod bench;
 mod catalogue;
 mod congestion;
 mod faults;
+mod layer;
 mod notation;
 mod regression;
 mod reports;
