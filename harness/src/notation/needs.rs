@@ -1,10 +1,11 @@
 //! What a script needs of a target, inferred from its lines.
 
 use enumset::EnumSet;
-use roce_spec::control::{Access, Capabilities, Feature, Verb, Work};
+use roce_spec::control::{Access, Capabilities, CmAction, Feature, Verb, Work};
 use roce_spec::wire::mac_control::MacControl;
 use roce_spec::wire::{Header, Nak, Opcode, Operation, Service, Syndrome};
 
+use super::cm::CmStep;
 use super::plan::{Action, AreaKind, PeerAction, Qp};
 use super::{FrameSpec, Variant, word};
 
@@ -81,8 +82,10 @@ impl Action {
             Self::Stream(..) => Feature::Requester | Feature::Write,
             Self::Pause(pause) if matches!(pause.control, MacControl::Pause { .. }) => Feature::Pause.into(),
             Self::Pause(_) => Feature::Pfc.into(),
-            Self::PostRecv(span) => only(span.bad_key, Feature::Configuration),
+            Self::PostRecv(span) => Feature::Send | only(span.bad_key, Feature::Configuration),
             Self::Peer(PeerAction::Request { work, .. }) => posted(work) | Feature::Responder,
+            Self::Cm(CmStep::Act(CmAction::Connect { .. })) => Feature::Cm | Feature::Requester,
+            Self::Cm(CmStep::Act(CmAction::Reject)) => Feature::Cm | Feature::Events,
             Self::Cm(_) => Feature::Cm.into(),
             Self::Store(..) => Feature::Memory.into(),
             Self::SetState(_) => Feature::QpState.into(),

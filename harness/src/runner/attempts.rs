@@ -31,8 +31,11 @@ impl Attempt {
         run.findings.retain(|finding| {
             doubts.next().and_then(Option::as_ref).is_none_or(&stands) || finding.level == Level::Note
         });
+        // A warning about the form of a frame does not explain why a run could not be judged.
+        let explains = run.findings.iter().any(|found| found.level > Level::Note && !found.rule.starts_with("frame."));
         match run.findings.iter().map(|finding| finding.level).max() {
             None | Some(Level::Note) => {}
+            Some(Level::Warn) if !strict && !explains && run.verdict == Verdict::Inconclusive => {}
             Some(Level::Warn) if !strict => (run.verdict, run.reason) = (Verdict::Warn, None),
             Some(_) => (run.verdict, run.reason) = (Verdict::Fail, None),
         }

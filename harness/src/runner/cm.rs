@@ -10,7 +10,7 @@ use super::play::Instead;
 use super::stage::{Connection, Halt, Stage};
 use super::wait::Watch;
 use crate::notation::cm::{CM_PORT, CmFields, CmStep};
-use crate::notation::plan::Step;
+use crate::notation::plan::{Action, Step};
 use crate::notation::word;
 
 /// About four seconds, so that nothing is resent unless a case asks for it.
@@ -31,6 +31,12 @@ pub(super) struct Handshake {
     transaction: Option<u64>,
     messages: VecDeque<Message>,
     events: VecDeque<CmEvent>,
+}
+
+impl Handshake {
+    pub fn is_used(&self) -> bool {
+        self.target_id.is_some()
+    }
 }
 
 impl Connection {
@@ -85,21 +91,57 @@ impl Stage<'_> {
     pub fn cm_step(&mut self, step: &Step, line: &CmStep) -> Result<Instead, Halt> {
         let qp = step.qp;
         match *line {
-            CmStep::Act(action) => {
+            CmStep::Act(mut action) => {
+                if let CmAction::Listen { port } = &mut action {
+                    *port = self.port(*port);
+                }
                 self.connections[qp].cm.active |= matches!(action, CmAction::Connect { .. });
                 self.command(step, &Request::Cm { qpn: self.connections[qp].qpn, action })?;
             }
-            CmStep::Send(kind, ref fields) => {
-                self.drain()?;
-                let mad = self.message(qp, kind, fields).to_mad();
-                let mut packet = mad.packet(Psn::new(self.stimuli as u32));
-                packet.headers.deth.iter_mut().for_each(|deth| deth.qkey = fields.get("qkey", deth.qkey));
-                self.send(qp, packet.build(&self.route), Some(&step.text))?;
-            }
+            CmStep::Send(kind, ref fields) => self.send_message(qp, kind, fields, &step.text)?,
             CmStep::Expect { kind, ref fields, optional } => return self.expect_message(qp, kind, fields, optional),
             CmStep::Event { kind, reason } => return self.expect_event(qp, kind, reason),
         }
         Ok(None)
+    }
+
+    /// A script's port, moved as far as that of a target which listens by itself.
+    fn port(&self, port: u16) -> u16 {
+        self.bench.capabilities.listener.unwrap_or(CM_PORT).wrapping_add(port.wrapping_sub(CM_PORT))
+    }
+
+    fn send_message(&mut self, qp: usize, kind: Kind, fields: &CmFields, text: &str) -> Result<(), Halt> {
+        self.drain()?;
+        let mad = self.message(qp, kind, fields).to_mad();
+        let mut packet = mad.packet(Psn::new(self.stimuli as u32));
+        packet.headers.deth.iter_mut().for_each(|deth| deth.qkey = fields.get("qkey", deth.qkey));
+        self.send(qp, packet.build(&self.route), Some(text))
+    }
+
+    /// Connects to a target that listens by itself, unless the script sees to that.
+    pub fn dial(&mut self) -> Result<(), Halt> {
+        let scripted = self.variant.steps.iter().any(|step| matches!(step.action, Action::Cm(_)));
+        let Some(port) = self.bench.capabilities.listener.filter(|_| !scripted) else { return Ok(()) };
+        let plain = CmFields::default();
+        self.request(&Request::Cm { qpn: self.connections[0].qpn, action: CmAction::Listen { port } })?;
+        self.send_message(0, Kind::Req, &plain, "> cm-req")?;
+        if let Some(instead) = self.expect_message(0, Kind::Rep, &plain, false)? {
+            return Err(Halt::Spoiled(format!("a REQ for port {port} got {instead} in place of a REP")));
+        }
+        self.send_message(0, Kind::Rtu, &plain, "> cm-rtu")?;
+        // What the target sends from here on shows that its QP is alive.
+        self.heard = 0;
+        Ok(())
+    }
+
+    /// Ends the connection to a target that listens by itself, which no reset would. It is not judged.
+    pub fn hang_up(&mut self) {
+        let connected = self.connections.first().is_some_and(|connection| connection.cm.is_used());
+        if connected && self.bench.capabilities.listener.is_some() {
+            let mad = self.message(0, Kind::Dreq, &CmFields::default()).to_mad();
+            // A link that has failed says so to the next run.
+            let _ = self.bench.target.link.send(&mad.packet(Psn::default()).build(&self.route));
+        }
     }
 
     fn expect_message(&mut self, qp: usize, kind: Kind, fields: &CmFields, optional: bool) -> Result<Instead, Halt> {
@@ -150,7 +192,7 @@ impl Stage<'_> {
                     (self.route.source, self.route.destination, &self.variant.qps[qp]);
                 let (timeout, lid) = (fields.get("timeout", LONG_TIMEOUT), fields.get("lid", PERMISSIVE_LID));
                 let req = Req {
-                    service: ServiceId::tcp(fields.get("port", CM_PORT)),
+                    service: ServiceId::tcp(self.port(fields.get("port", CM_PORT))),
                     guid: GUID,
                     qpn: settings.remote_qpn,
                     responder_resources,

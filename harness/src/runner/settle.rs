@@ -19,6 +19,7 @@ static ROUND_TRIPS: LazyLock<[Vec<Script>; 2]> = LazyLock::new(|| {
             "region buf size=64 access=write\n> write-only psn=+0 va=buf len=8 ackreq",
             "region buf size=64 access=read\n> read psn=+0 va=buf len=8",
             "post recv len=8\n> send-only psn=+0 len=8 ackreq",
+            "> write-only psn=+0 len=0 ackreq",
         ]),
         parse(&["post write len=8", "post send len=8", "post read len=8"]),
     ]
@@ -85,7 +86,9 @@ impl Stage<'_> {
             let mut trip = Stage::new(self.bench, variant, self.route);
             trip.set_up()?;
             trip.play()?;
-            if trip.wait_briefly(trip.timing.patience, |trip| trip.heard > 0)? {
+            let heard = trip.wait_briefly(trip.timing.patience, |trip| trip.heard > 0)?;
+            trip.hang_up();
+            if heard {
                 return Ok(true);
             }
         }

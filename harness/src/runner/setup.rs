@@ -41,6 +41,7 @@ impl Stage<'_> {
             self.regions.resize(index + 1, None);
             self.memory.push(NamedMemory { name: area.name.clone(), address, size: area.size, rkey });
         }
+        self.dial()?;
         self.last_stimulus = self.now();
         Ok(())
     }

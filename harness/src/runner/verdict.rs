@@ -32,6 +32,7 @@ impl Stage<'_> {
             unmet = self.play()?;
             self.settle()
         });
+        self.hang_up();
         self.raise_alarms();
         let lost = self.bench.target.link.drops().saturating_sub(drops);
         let dead = matches!(ending, Ok(None) | Err(Halt::Gone(_)));
@@ -101,8 +102,9 @@ impl Stage<'_> {
                 got: found.got.clone(),
                 line: occasion.trace_line,
             };
-            // Every attempt starts from the same PSNs, so theirs compare as they are.
-            let signature = (finding.rule.clone(), occasion.script_line, found.psn.map(u32::from));
+            // Every attempt starts from the same PSNs, so theirs compare as they are, unless a CM chose them.
+            let psn = found.psn.filter(|_| !self.connections.iter().any(|connection| connection.cm.is_used()));
+            let signature = (finding.rule.clone(), occasion.script_line, psn.map(u32::from));
             findings.push((finding, (!found.certain && *found.rule != target::HEALTH).then_some(signature)));
         }
         findings

@@ -4,6 +4,7 @@ pub(crate) mod file;
 mod layer;
 mod open;
 mod reference;
+mod rping;
 mod stepped;
 
 pub use layer::Layer;

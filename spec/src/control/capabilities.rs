@@ -132,6 +132,9 @@ pub struct Capabilities {
     pub max_region: u64,
     /// The P_Keys that a QP can be given.
     pub pkeys: Vec<PKey>,
+    /// The port on which it listens by itself, if its QPs come only by RDMA CM. `CreateQp` then gives QP 0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub listener: Option<u16>,
     /// Whether atomics treat memory as big-endian.
     pub big_endian: bool,
     /// Smaller non-zero timeout codes may be raised to this one.
@@ -156,6 +159,7 @@ impl Default for Capabilities {
             max_rd_atomic: 1,
             max_region: 1 << 24,
             pkeys: vec![PKey::DEFAULT],
+            listener: None,
             big_endian: false,
             min_timeout: 16,
             line_rate: None,

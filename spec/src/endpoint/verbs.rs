@@ -96,6 +96,7 @@ impl Endpoint {
             max_rd_atomic: MAX_RD_ATOMIC,
             max_region: MAX_REGION,
             pkeys: PKEYS.into(),
+            listener: None,
             big_endian: false,
             min_timeout: 1,
             line_rate: Some(self.host.policy.congestion.line_rate),

@@ -248,7 +248,7 @@ impl Oracle {
                 self.memory.write(span, bytes, None);
             }
             (&Request::ReadMemory { region }, Reply::Memory { bytes, stray }) => self.memory.saw(region, bytes, *stray),
-            (&Request::CreateQp { pd }, &Reply::Qp { qpn }) => self.domains.push((qpn, pd)),
+            (&Request::CreateQp { pd }, &Reply::Qp { qpn }) if qpn != Qpn::default() => self.domains.push((qpn, pd)),
             (&Request::Connect { qpn, path, state, .. }, &Reply::Connected { settings }) => {
                 self.connect(qpn, path, settings, state)
             }

@@ -2,6 +2,7 @@
 
 mod commands;
 mod declared;
+mod listener;
 mod network;
 mod schema;
 mod wire;
@@ -13,13 +14,14 @@ use std::time::Duration;
 use roce_spec::control::{Feature, Request};
 use roce_spec::wire::Route;
 
-use super::{Control, Target, TargetError, Timing, reference_config};
+use super::{Control, Target, TargetError, Timing, reference_config, rping};
 use crate::control::{Channel, Deadlines};
 use crate::file::read_text;
 use crate::lab::{self, Kernel, Machine};
 use crate::link::HARNESS_MAC;
 use commands::{Restartable, Script, Teardown};
 use declared::{Declaration, Declared};
+use listener::ListenerControl;
 pub(crate) use network::largest_path_mtu;
 use schema::{Kind, Schema};
 use wire::FixedControl;
@@ -59,11 +61,20 @@ impl TargetFile {
         }
         let profiles = schema.profiles.iter().map(|profile| profile.0.clone());
         let mut declarations: Vec<_> = profiles.chain([schema.capabilities.clone()]).collect();
-        let target = match schema.kind {
+        let mut target = match schema.kind {
             Kind::Simulator => self.simulator()?,
             Kind::Lab => lab::open(&self.name, self.machine()?)?,
             Kind::Rnic | Kind::WireOnly => self.on_interface(&mut declarations, reached)?,
         };
+        if let Some(listener) = schema.cm {
+            if schema.kind == Kind::Lab {
+                target.control = Box::new(ListenerControl { port: listener.port, host: Some(target.control) });
+            }
+            let limit = schema.timing.deadlines(Deadlines::default()).start;
+            for route in target.routes.iter().filter(|_| listener.rping) {
+                rping::ping(target.link.as_mut(), route, listener.port, limit)?;
+            }
+        }
         let control = Box::new(Declared { inner: target.control, declarations, _guard: teardown });
         Ok(Target { control, timing: schema.timing.timing(target.timing), ..target })
     }
@@ -84,7 +95,7 @@ impl TargetFile {
         routes.retain(|route| schema.framings.as_ref().is_none_or(|framings| framings.contains(&route.framing)));
         routes.iter_mut().for_each(|route| route.source_mac = harness_mac);
         let control = Restartable::start(self.script(&schema.command), schema.channel.unwrap_or(Channel::Socket))?;
-        Ok(Target::stepped(&self.name, control, routes))
+        Ok(Target::stepped(&self.name, control, routes).at_layer(schema.layer, schema.icrc.unwrap_or(true)))
     }
 
     fn machine(&self) -> Result<Machine, TargetError> {
@@ -129,11 +140,12 @@ impl TargetFile {
             ..Declaration::default()
         });
         // The command may be what brings the target up, so it comes before any question on the wire.
-        let mut control: Box<dyn Control> = match schema.qp {
-            Some(qp) => {
+        let mut control: Box<dyn Control> = match (schema.qp, schema.cm) {
+            (_, Some(listener)) => Box::new(ListenerControl { port: listener.port, host: None }),
+            (Some(qp), None) => {
                 Box::new(FixedControl::new(qp, schema.region, schema.reset.as_deref().map(|text| self.script(text))))
             }
-            None => {
+            (None, None) => {
                 Box::new(Restartable::start(self.script(&schema.command), schema.channel.unwrap_or(Channel::Stdio))?)
             }
         };

@@ -11,12 +11,13 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::declared::{Declaration, Profile};
+use super::listener::Listener;
 use super::wire::{FixedQp, FixedRegion};
 use crate::control::{Channel, Deadlines};
 use crate::file::{FileError, line_at};
 use crate::lab::Accelerator;
 use crate::notation::closest;
-use crate::target::Timing;
+use crate::target::{Layer, Timing};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -34,9 +35,11 @@ impl Kind {
     fn keys(self) -> (&'static [&'static str], &'static [&'static str]) {
         match self {
             Self::Rnic => (&["interface", "command", "route"], &["mac", "disruptive", "channel"]),
-            Self::Simulator => (&["command"], &["channel", "framings", "route", "mac"]),
-            Self::WireOnly => (&["interface", "route"], &["mac", "disruptive", "reset", "qp", "region"]),
-            Self::Lab => (&["kernel"], &["modules", "append", "accelerator", "cpus", "memory", "programs", "startup"]),
+            Self::Simulator => (&["command"], &["channel", "framings", "route", "mac", "layer", "icrc"]),
+            Self::WireOnly => (&["interface", "route"], &["mac", "disruptive", "reset", "qp", "region", "cm"]),
+            Self::Lab => {
+                (&["kernel"], &["modules", "append", "accelerator", "cpus", "memory", "programs", "startup", "cm"])
+            }
         }
     }
 }
@@ -67,10 +70,14 @@ pub(crate) struct Schema {
     pub routes: Vec<RouteEntry>,
 
     pub framings: Option<Vec<Framing>>,
+    #[serde(default)]
+    pub layer: Layer,
+    pub icrc: Option<bool>,
 
     pub reset: Option<String>,
     pub qp: Option<FixedQp>,
     pub region: Option<FixedRegion>,
+    pub cm: Option<Listener>,
 
     #[serde(default)]
     pub kernel: String,
@@ -176,7 +183,15 @@ impl Schema {
             (matches!(self.kind, Kind::Rnic | Kind::WireOnly) && self.routes.is_empty(), "it needs a [[route]]"),
             (self.framings.is_some() && !self.routes.is_empty(), "give `framings` or [[route]], not both"),
             (self.framings.as_ref().is_some_and(Vec::is_empty), "`framings` is empty"),
-            (self.kind == Kind::WireOnly && self.qp.is_none(), "a wire-only target needs a [qp] table"),
+            (
+                self.kind == Kind::WireOnly && self.qp.is_some() == self.cm.is_some(),
+                "a wire-only target needs a [qp] table or a [cm] table, not both",
+            ),
+            (
+                self.cm.is_some() && (self.region.is_some() || self.reset.is_some()),
+                "[region] and `reset` go with [qp], not with [cm]",
+            ),
+            (self.layer == Layer::Transport && self.icrc == Some(true), "bare transport packets carry no ICRC"),
             // With no wait, every silence would pass.
             (timing.quiet == 0 || timing.patience == 0, "`quiet` and `patience` must be more than zero"),
         ];
