@@ -8,6 +8,7 @@ mod layer;
 mod notation;
 mod regression;
 mod reports;
+mod rule_table;
 mod run_command;
 mod runner;
 mod simulate;
