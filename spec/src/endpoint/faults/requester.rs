@@ -56,9 +56,9 @@ faults! {
         ResponseIn(|f, s| if f.is_ack() && f.distance >= s.outstanding() {
             f.bth.psn = s.qp.psn_of(s.qp.requester.sent) - 1;
         });
-    "ack-ahead-of-resend-dropped" ACK_DURING_RESEND host "after a sequence NAK, an ACK far ahead of it is dropped"
+    "ack-ahead-of-resend-dropped" ACK_DURING_RESEND host "after a NAK, an ACK far ahead of it is dropped"
         ResponseIn(|f, s| f.lost = f.is_ack() && *s.note != 0 && f.distance > 4),
-        AfterResponse(|f, s| *s.note = f.is_sequence_nak().into());
+        AfterResponse(|f, s| *s.note = (!f.is_ack()).into());
     "nak-resends-one-packet" GO_BACK_N host "a sequence NAK brings only the packet that it names"
         AfterResponse(|f, s| *s.note |= u64::from(f.is_sequence_nak())),
         RequestOut(|_, s| if std::mem::take(s.note) != 0 { s.skip_resends() });
