@@ -3,6 +3,7 @@
 set -euo pipefail
 out=$(mktemp -d)
 trap 'rm -rf "$out"' EXIT
+cargo test --locked --test it link:: -- --ignored
 target=.ci/targets/veth.toml
 unshare --net "$ROCEDRILL" doctor --target $target
 

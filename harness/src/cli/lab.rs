@@ -37,7 +37,9 @@ pub(super) fn run(args: Args) -> Result<Exit, Error> {
         Command::Boot { interface, kernel } => {
             let mut guest = lab::boot(Machine::new(Kernel::debian(&kernel)?), &interface)?;
             control::connect()?.serve(|request| {
-                let mut reply = guest.request(request).map_err(io::Error::other)?;
+                let mut reply = guest
+                    .request(request)
+                    .map_err(|error| io::Error::other([vec![error.0], guest.alarms()].concat().join("\n  ")))?;
                 if let Reply::Activity(activity) = &mut reply {
                     activity.alarms.extend(guest.alarms());
                 }

@@ -87,7 +87,7 @@ impl CommandControl {
 }
 
 fn over_stdio(mut command: tokio::process::Command) -> std::io::Result<(Child, Source, Writer)> {
-    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+    let mut child = command.env_remove(SOCKET_VARIABLE).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
     let (output, input) = child.stdout.take().zip(child.stdin.take()).ok_or(std::io::ErrorKind::BrokenPipe)?;
     Ok((child, Box::new(output), Box::new(input)))
 }

@@ -78,8 +78,15 @@ impl<'a> Section<'a> {
         if facts.is_empty() {
             facts.push(("reason", self.message.into()));
         }
+        facts.extend(self.simulation_time().map(|at| ("at", format!("{at} ns of simulated time"))));
         facts.extend(self.known.map(|reason| ("known", reason.into())));
         facts.into_iter().map(|(label, text)| (label, printable(&text))).collect()
+    }
+
+    /// When the offending line happened, or else the last one.
+    fn simulation_time(&self) -> Option<u64> {
+        let (run, lines) = self.excerpt(0, 0)?;
+        Some(run.started?.saturating_add(run.trace[lines.start].at))
     }
 
     /// The framings and sweep values concerned.

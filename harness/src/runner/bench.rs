@@ -57,6 +57,7 @@ impl Played {
             verdict,
             reason,
             attempts: 0,
+            started: None,
             duration: 0,
             exercised: Vec::new(),
             findings: Vec::new(),

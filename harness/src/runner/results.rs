@@ -100,6 +100,9 @@ pub struct Run {
     /// How many times it was played.
     #[serde(default)]
     pub attempts: u32,
+    /// When it began, on a simulator's clock.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub started: Option<Nanos>,
     /// How long it took, on the link's clock.
     #[serde(default)]
     pub duration: Nanos,

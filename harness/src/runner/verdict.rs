@@ -78,6 +78,8 @@ impl Stage<'_> {
         let mut played = Played::unplayed(self.variant, &self.route, verdict, reason);
         let doubts;
         (played.run.findings, doubts) = findings.into_iter().unzip();
+        // The reference endpoint is stepped too, but has no waveform to look the time up in.
+        played.run.started = (self.timing.exact && self.bench.target.name != "reference").then_some(self.log.start);
         played.run.duration = self.now().saturating_sub(self.log.start);
         played.run.exercised = exercised.into_iter().map(String::from).collect();
         played.run.exercised.sort_unstable();

@@ -5,6 +5,7 @@ mod catalogue;
 mod congestion;
 mod faults;
 mod layer;
+mod link;
 mod notation;
 mod regression;
 mod reports;

@@ -39,7 +39,8 @@ fn a_simulator_gets_the_same_results_as_in_process(
     #[case] present: Verdict,
 ) {
     let folder = simulator(&format!("{SERVE}{fault}"), &format!("channel = '{channel}'"));
-    let simulated = results(folder.path(), &format!("{cases} --target t.toml")).cases;
+    let mut simulated = results(folder.path(), &format!("{cases} --target t.toml")).cases;
+    simulated.iter_mut().flat_map(|case| &mut case.runs).for_each(|run| run.started = None);
     let direct = results(folder.path(), &format!("{cases}{fault}")).cases;
     assert!(direct.iter().any(|case| case.verdict == present));
     assert_eq!(simulated.len(), direct.len());
@@ -67,6 +68,17 @@ fn teardown_runs(#[case] command: &str, #[case] setup: &str, #[case] status: i32
     let (found, printed) = rocedrill(folder.path(), "run */one-nak-per-gap --target t.toml");
     assert!(found == status && printed.contains(message), "{found}: {printed}");
     assert_eq!(fs::read_to_string(folder.path().join("log")).unwrap(), "up\ndown\n");
+}
+
+#[test]
+fn a_failure_gives_the_time_on_the_simulators_clock() {
+    let folder = simulator(SERVE, "framings = ['ipv4']");
+    fs::write(folder.path().join("first.drill"), "wait 7s\n> write-only psn=+0 ackreq").unwrap();
+    fs::write(folder.path().join("then.drill"), "wait 1s\n> write-only psn=+0 ackreq\n< nak access").unwrap();
+    let (_, printed) = rocedrill(folder.path(), "run first.drill then.drill --target t.toml");
+    let before = printed.split_once(" ns of simulated time").expect(&printed).0;
+    let nanos: u64 = before.rsplit(' ').next().unwrap().parse().unwrap();
+    assert_eq!(nanos / 1_000_000_000, 8, "{printed}");
 }
 
 #[test]
