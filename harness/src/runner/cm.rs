@@ -29,11 +29,19 @@ pub(super) struct Handshake {
     target_id: Option<u32>,
     /// The transaction id of the target's latest REQ or DREQ.
     transaction: Option<u64>,
+    latest: Option<Kind>,
+    /// How many stimuli came before the latest message, if that was no resend and no line has named it.
+    unclaimed: Option<usize>,
     messages: VecDeque<Message>,
     events: VecDeque<CmEvent>,
 }
 
 impl Handshake {
+    /// The message since `stimulus` that breaks a `< nothing`.
+    pub fn intruder(&self, stimulus: usize) -> Option<String> {
+        self.latest.filter(|_| self.unclaimed == Some(stimulus)).map(|kind| format!("a {kind}"))
+    }
+
     pub fn is_used(&self) -> bool {
         self.target_id.is_some()
     }
@@ -84,6 +92,10 @@ impl Stage<'_> {
         if matches!(message.kind(), Kind::Req | Kind::Dreq) {
             cm.transaction = Some(message.transaction);
         }
+        let resent = matches!(message.kind(), Kind::Req | Kind::Rep | Kind::Dreq);
+        if cm.latest.replace(message.kind()) != Some(message.kind()) || !resent {
+            cm.unclaimed = Some(self.stimuli);
+        }
         cm.messages.push_back(message);
         Some(qp)
     }
@@ -91,10 +103,10 @@ impl Stage<'_> {
     pub fn cm_step(&mut self, step: &Step, line: &CmStep) -> Result<Instead, Halt> {
         let qp = step.qp;
         match *line {
-            CmStep::Act(mut action) => {
-                if let CmAction::Listen { port } = &mut action {
-                    *port = self.port(*port);
-                }
+            CmStep::Act(CmAction::Listen { .. }) if self.bench.capabilities.listener.is_some() => {
+                self.write(&step.text)
+            }
+            CmStep::Act(action) => {
                 self.connections[qp].cm.active |= matches!(action, CmAction::Connect { .. });
                 self.command(step, &Request::Cm { qpn: self.connections[qp].qpn, action })?;
             }
@@ -120,10 +132,13 @@ impl Stage<'_> {
 
     /// Connects to a target that listens by itself, unless the script sees to that.
     pub fn dial(&mut self) -> Result<(), Halt> {
-        let scripted = self.variant.steps.iter().any(|step| matches!(step.action, Action::Cm(_)));
-        let Some(port) = self.bench.capabilities.listener.filter(|_| !scripted) else { return Ok(()) };
-        let plain = CmFields::default();
+        let Some(port) = self.bench.capabilities.listener else { return Ok(()) };
+        // The oracle must know that it listens, whether or not the script says so.
         self.request(&Request::Cm { qpn: self.connections[0].qpn, action: CmAction::Listen { port } })?;
+        if self.variant.steps.iter().any(|step| matches!(step.action, Action::Cm(_))) {
+            return Ok(());
+        }
+        let plain = CmFields::default();
         self.send_message(0, Kind::Req, &plain, "> cm-req")?;
         if let Some(instead) = self.expect_message(0, Kind::Rep, &plain, false)? {
             return Err(Halt::Spoiled(format!("a REQ for port {port} got {instead} in place of a REP")));
@@ -158,9 +173,10 @@ impl Stage<'_> {
         if found.is_some() {
             self.log.claim_line(&format!("< cm-{kind}").to_lowercase());
         }
-        let messages = &mut self.connections[qp].cm.messages;
+        let Handshake { messages, latest, unclaimed, .. } = &mut self.connections[qp].cm;
         if let Some(index) = found {
             messages.drain(..=index);
+            unclaimed.take_if(|_| *latest == Some(kind));
         }
         let instead = || messages.back().map_or("no CM message".into(), |message| format!("a {}", message.kind()));
         Ok((found.is_none() && !optional).then(instead))

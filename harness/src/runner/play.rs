@@ -183,6 +183,9 @@ impl Stage<'_> {
 
     fn nothing(&mut self, step: &Step, span: Nanos) -> Result<Instead, Halt> {
         self.idle(span)?;
+        if let Some(message) = self.connections[step.qp].cm.intruder(self.stimuli) {
+            return Ok(Some(message));
+        }
         let intruder = self.connections[step.qp].inbox.intruder(self.stimuli);
         if intruder.is_none() {
             self.write(&step.text);

@@ -2,6 +2,7 @@
 
 mod bench;
 mod catalogue;
+mod cm;
 mod congestion;
 mod faults;
 mod layer;
