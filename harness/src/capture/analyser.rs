@@ -6,12 +6,12 @@ use roce_spec::time::Nanos;
 use roce_spec::wire::cm::{Body, Mad, Message};
 use roce_spec::wire::dcbx::Dcbx;
 use roce_spec::wire::mac_control::MacControlFrame;
-use roce_spec::wire::{Defect, Icrc, Operation, Service};
+use roce_spec::wire::{Defect, Headers, Icrc, Operation, Packet, Service};
 
 use super::congestion::Congestion;
 use super::flow::{Flow, FlowId, Seen};
 use super::integrity::Integrity;
-use super::ledger::{Ledger, Scope};
+use super::ledger::Ledger;
 use super::plot::Timeline;
 use super::progress::{Step, count_operation, count_syndrome};
 use super::read::{Content, File, Frame, Layer};
@@ -125,13 +125,21 @@ impl<'a> Analyser<'a> {
         let is_judged = self.integrity.inspect(frame, &mut observed, self.options.complete, &mut self.frames, &mut own);
         if is_judged {
             judge_frame(&observed, &mut self.report);
-            self.record(frame, &observed, Scope::Frame, &mut own);
         }
         let is_whole = !view.defects.contains(Defect::Fragment) || observed.is_intact();
-        let flow = observed.packet.as_ref().filter(|_| is_whole).and_then(|packet| {
+        // A packet that lacks some of its headers still has a receiver, which must not act on it.
+        let stump = || {
+            view.bth().ok().filter(|_| observed.icrc.is_some()).map(|bth| Packet {
+                bth,
+                headers: Headers::default(),
+                payload: &[],
+            })
+        };
+        let stump = observed.packet.is_none().then(stump).flatten();
+        let flow = observed.packet.as_ref().or(stump.as_ref()).filter(|_| is_whole).and_then(|packet| {
             let (route, payload_len, icrc) = (&observed.view.route, observed.payload_len, observed.icrc.as_ref());
             let seen = Seen { frame: frame.number, at: frame.at, route, packet, payload_len, icrc };
-            let flow = self.connect(&seen, &observed, &mut own);
+            let flow = self.connect(frame, &seen, &observed, &mut own);
             if flow.is_none() {
                 let limit = self.options.max_connections;
                 let message =
@@ -140,22 +148,28 @@ impl<'a> Analyser<'a> {
             }
             flow
         });
-        self.record(frame, &observed, Scope::Connection, &mut own);
+        self.record(frame, &observed, &mut own);
         flow.map_or(&mut self.general, |id| &mut self.table.flows[id].ledger).absorb(own);
         Outcome::Roce(flow)
     }
 
     /// Takes what the oracle has found since the last call.
     #[inline]
-    fn record(&mut self, frame: &Frame<'_>, observed: &Observed<'_>, scope: Scope, ledger: &mut Ledger) {
+    fn record(&mut self, frame: &Frame<'_>, observed: &Observed<'_>, ledger: &mut Ledger) {
         for finding in self.report.take_findings() {
             let cause = if finding.rule == &frame::ICRC { Integrity::cause_number(observed) } else { 0 };
-            ledger.add_breach(&finding, scope, cause, self.options.complete, frame.number);
+            ledger.add_breach(&finding, cause, self.options.complete, frame.number);
         }
     }
 
     /// Follows a packet through its connection. Returns its flow.
-    fn connect(&mut self, seen: &Seen<'_>, observed: &Observed<'_>, own: &mut Ledger) -> Option<FlowId> {
+    fn connect(
+        &mut self,
+        frame: &Frame<'_>,
+        seen: &Seen<'_>,
+        observed: &Observed<'_>,
+        own: &mut Ledger,
+    ) -> Option<FlowId> {
         let opcode = seen.packet.bth.opcode;
         let id = self.table.flow_of(seen)?;
         if !self.options.complete && self.table.flows[id].is_repeat(seen) {
@@ -163,8 +177,8 @@ impl<'a> Analyser<'a> {
             return Some(id);
         }
         let id = match (opcode.service(), opcode.operation()) {
-            (Service::Rc, _) if opcode.is_response() => self.response(id, seen, observed)?,
-            (Service::Rc, _) | (Service::Uc, Some(_)) => self.request(id, seen, observed)?,
+            (Service::Rc, _) if opcode.is_response() => self.response(id, frame, seen, observed)?,
+            (Service::Rc, _) | (Service::Uc, Some(_)) => self.request(id, frame, seen, observed)?,
             (Service::Ud, Some(_)) if seen.packet.bth.dest_qp.get() <= 1 => {
                 self.management(seen, own);
                 id
@@ -187,7 +201,7 @@ impl<'a> Analyser<'a> {
         Some(id)
     }
 
-    fn request(&mut self, id: FlowId, seen: &Seen<'_>, observed: &Observed<'_>) -> Option<FlowId> {
+    fn request(&mut self, id: FlowId, frame: &Frame<'_>, seen: &Seen<'_>, observed: &Observed<'_>) -> Option<FlowId> {
         let (id, options) = (self.table.place_request(id, seen)?, self.options);
         let Flow { stream, counts, ledger, agreement, pairing, .. } = &mut self.table.flows[id];
         let stream = stream.get_or_insert_with(|| {
@@ -197,19 +211,19 @@ impl<'a> Analyser<'a> {
             let timeline = options.plots.then(|| Timeline::new(PLOT_POINTS[usize::from(id >= FINELY_PLOTTED_FLOWS)]));
             Box::new(Stream::new(seen, *agreement, facts, timeline))
         });
-        stream.judge(seen, observed, &mut self.report);
+        stream.judge(frame, observed, false, &mut self.report);
         let step = stream.progress.request(seen, counts, ledger);
         stream.plot(step, seen);
         Some(id)
     }
 
-    fn response(&mut self, id: FlowId, seen: &Seen<'_>, observed: &Observed<'_>) -> Option<FlowId> {
+    fn response(&mut self, id: FlowId, frame: &Frame<'_>, seen: &Seen<'_>, observed: &Observed<'_>) -> Option<FlowId> {
         let (id, peer) = self.table.place_response(id, seen)?;
         let flows = &mut self.table.flows;
         let mut stream = peer.and_then(|peer| flows[peer].stream.take());
         let Flow { counts, ledger, .. } = &mut flows[id];
         if let Some(stream) = &mut stream {
-            stream.judge(seen, observed, &mut self.report);
+            stream.judge(frame, observed, true, &mut self.report);
             let step = stream.progress.response(seen, counts, ledger);
             stream.plot(step, seen);
         } else if count_syndrome(seen, counts, ledger) == Step::Response {

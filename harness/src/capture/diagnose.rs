@@ -1,7 +1,7 @@
 //! What a whole capture says about its connections and the network under them.
 
 use roce_spec::rules::{Level, capture};
-use roce_spec::wire::{Framing, PKey, Service};
+use roce_spec::wire::{Framing, ROCE_PORT, Service};
 use rustc_hash::FxHashMap;
 
 use super::flow::{Flow, FlowId, Opening};
@@ -40,7 +40,9 @@ pub(super) fn diagnose(flows: &mut [Flow]) {
         path.mixed_pkeys |= first.pkey != opening.pkey;
         let delivered = flow.stream.as_ref().map_or(0, |stream| stream.progress.largest_delivered);
         path.largest_delivered = path.largest_delivered.max(delivered);
-        if opening.framing != Framing::V1 && matches!(opening.service, Service::Rc | Service::Uc) {
+        // Some mirrors put 4791 in the source port, which a cut frame cannot disprove.
+        let has_port = opening.framing != Framing::V1 && (opening.is_intact || opening.source_port != ROCE_PORT);
+        if has_port && matches!(opening.service, Service::Rc | Service::Uc) {
             path.ports.push(opening.source_port);
             path.first_flow.get_or_insert(id);
         }
@@ -74,11 +76,6 @@ fn source_ports(ports: &mut Vec<u16>, frame: u64) -> Option<Diagnosis> {
             format!("all {} UDP source ports are alike modulo {stride}, which can polarise ECMP", ports.len());
         ((&capture::PATTERNED_PORTS).into(), frame, message)
     })
-}
-
-/// Equal in the low 15 bits, which are not zero, and at least one a full member.
-fn pkeys_match(PKey(one): PKey, PKey(other): PKey) -> bool {
-    (one ^ other) & 0x7FFF == 0 && one & 0x7FFF != 0 && (one | other) & 0x8000 != 0
 }
 
 /// One flow, with all that bears on it.
@@ -120,7 +117,7 @@ impl Case<'_> {
 
     fn partitions(&self) -> Option<Diagnosis> {
         let (ours, theirs) = (self.opening.pkey, self.other_side(|path| path.mixed_pkeys)?.pkey);
-        (!pkeys_match(ours, theirs)).then(|| {
+        (!ours.matches(theirs)).then(|| {
             let message = format!("P_Key {:#06x} does not match the other side's {:#06x}", ours.0, theirs.0);
             ((&capture::PKEY_MISMATCH).into(), self.opening.frame, message)
         })

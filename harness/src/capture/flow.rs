@@ -54,6 +54,8 @@ pub(super) struct Opening {
     pub service: Service,
     pub pkey: PKey,
     pub source_port: u16,
+    /// Whether its ICRC vouches for that port.
+    pub is_intact: bool,
 }
 
 /// What CM agreed for a flow.
@@ -128,7 +130,8 @@ impl Flow {
             service: bth.opcode.service(),
             pkey: bth.pkey,
             source_port: route.source_port,
-        });
+ is_intact: seen.icrc.is_some_and(Icrc::is_good),
+});
         if opening.service == Service::Cnp && !is_cnp {
             (opening.service, opening.source_port) = (bth.opcode.service(), route.source_port);
         }

@@ -1,18 +1,9 @@
 //! Findings, with repeats folded into a count.
 
 use roce_spec::oracle::Finding;
-use roce_spec::rules::{Level, Rule};
+use roce_spec::rules::{Level, Rule, capture, responder};
 
 const DOUBT: &str = "; the capture itself could cause this, and --complete declares that it does not";
-
-/// What a breach was judged by.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Scope {
-    /// One frame's own bytes.
-    Frame,
-    /// The frames of its connection.
-    Connection,
-}
 
 /// What makes two findings the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,7 +27,6 @@ pub(super) struct Entry {
     pub message: String,
     pub frame: u64,
     pub count: u64,
-    scope: Scope,
 }
 
 /// It grows with the number of rules broken, not of frames.
@@ -49,20 +39,26 @@ impl Ledger {
         let topic = topic.into();
         match self.0.iter_mut().find(|entry| entry.topic == topic) {
             Some(entry) => entry.count += 1,
-            None => self.0.push(Entry { topic, message: message(), frame, count: 1, scope: Scope::Frame }),
+            None => self.0.push(Entry { topic, message: message(), frame, count: 1 }),
         }
     }
 
-    /// Records a finding of the oracle. One that an artefact could explain is a note, unless the capture is `complete`.
-    pub fn add_breach(&mut self, finding: &Finding, scope: Scope, cause: u8, complete: bool, frame: u64) {
-        let is_doubtful = !finding.certain && !complete && finding.level > Level::Note;
-        let topic = Topic { rule: finding.rule, level: if is_doubtful { Level::Note } else { finding.level }, cause };
+    /// Records a finding of the oracle in one frame's ledger. One that an artefact could explain is a note, unless the capture is `complete`.
+    pub fn add_breach(&mut self, finding: &Finding, cause: u8, complete: bool, frame: u64) {
         // A rule that one frame breaks both alone and on its connection counts once.
-        if self.0.iter().all(|entry| (entry.topic.rule, entry.frame) != (finding.rule, frame)) {
-            let psn = finding.psn.map(|psn| format!("at PSN {psn}, ")).unwrap_or_default();
-            let message = psn + &finding.message() + if is_doubtful { DOUBT } else { "" };
-            self.0.push(Entry { topic, message, frame, count: 1, scope });
+        if self.0.iter().any(|entry| entry.topic.rule == finding.rule) {
+            return;
         }
+        let mut topic = Topic { rule: finding.rule, level: finding.level, cause };
+        let mut message = finding.psn.map(|psn| format!("at PSN {psn}, ")).unwrap_or_default() + &finding.message();
+        if !finding.certain && !complete && finding.level > Level::Note {
+            topic.level = Level::Note;
+            if finding.rule.id.starts_with("rc.") {
+                (topic, message) = ((&capture::UNPROVEN).into(), format!("{}: {message}", finding.rule.id));
+            }
+            message += DOUBT;
+        }
+        self.0.push(Entry { topic, message, frame, count: 1 });
     }
 
     /// Takes in the findings of a later frame.
@@ -78,9 +74,8 @@ impl Ledger {
 
     /// Lowers to notes the breaches of a responder, which rest on responses having been matched to the right requests.
     pub fn doubt_pairing(&mut self) {
-        let rests_on_pairing =
-            |entry: &Entry| entry.scope == Scope::Connection && entry.topic.rule.id.starts_with("rc.responder");
-        for entry in self.0.iter_mut().filter(|entry| rests_on_pairing(entry) && entry.topic.level > Level::Note) {
+        let rests_on_pairing = |rule: &Rule| rule.id.starts_with("rc.responder") && rule != &responder::SYNDROME;
+        for entry in self.0.iter_mut().filter(|entry| rests_on_pairing(entry.topic.rule) && entry.topic.level > Level::Note) {
             entry.topic.level = Level::Note;
             entry.message += "; connections with like PSNs may have been paired wrongly";
         }

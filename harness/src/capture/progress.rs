@@ -1,5 +1,6 @@
 //! Follows the PSNs of one requester, to count loss and recovery. It judges nothing.
 
+use roce_spec::oracle::Observed;
 use roce_spec::rules::capture;
 use roce_spec::time::{MICROSECOND, Nanos, display};
 use roce_spec::wire::{Mtu, Nak, Operation, Position, Psn, Service, Syndrome};
@@ -10,6 +11,9 @@ use super::summary::{Counts, Latency};
 
 /// A step back after less silence than this, with no NAK, is reordering or the rest of a burst.
 const SHORTEST_TIMEOUT: Nanos = 100 * MICROSECOND;
+
+/// The most PSNs taken to be open at once, which keeps ahead and behind apart.
+const MAX_SPAN: u32 = 1 << 22;
 
 /// What a packet meant for its connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -89,16 +93,16 @@ impl Progress {
         let ahead = psn.since(self.next + self.slack - 1);
         // A long stream laps its first PSN, so the way back is measured from what is still open.
         let oldest = if self.is_answered { self.unacknowledged } else { self.first };
-        let span = (self.next + self.slack).since(oldest).cast_unsigned().min(1 << 22);
+        let span = (self.next + self.slack).since(oldest).cast_unsigned().min(MAX_SPAN);
         if ahead > 0 { ahead.unsigned_abs() } else { (ahead.unsigned_abs() + 1).saturating_sub(span) }
     }
 
     /// The path MTU, if this packet is the first to show it.
-    pub fn learn_mtu(&mut self, seen: &Seen<'_>) -> Option<Mtu> {
-        if self.mtu.is_some() || seen.packet.bth.opcode.position().ends() {
-            return None;
-        }
-        self.mtu = Mtu::try_from(seen.payload_len as u32).ok();
+    pub fn learn_mtu(&mut self, frame: &Observed<'_>) -> Option<Mtu> {
+        let bth = &frame.packet.as_ref().filter(|_| self.mtu.is_none() && !frame.is_damaged())?.bth;
+        let (len, is_full) = (frame.payload_len as u32, !bth.opcode.position().ends() && bth.pad_count == 0);
+        let largest = (len > Mtu::B2048.bytes()).then_some(Mtu::B4096);
+        self.mtu = if is_full { Mtu::try_from(len).ok() } else { largest };
         self.mtu
     }
 
@@ -106,7 +110,7 @@ impl Progress {
         let bth = &seen.packet.bth;
         let (psn, operation) = (bth.psn, bth.opcode.operation());
         let read_len = seen.packet.headers.reth.filter(|_| operation == Some(Operation::Read)).map(|reth| reth.len);
-        let span = |unknown: Mtu| read_len.map_or(1, |len| self.mtu.unwrap_or(unknown).packets(len));
+        let span = |unknown: Mtu| read_len.map_or(1, |len| self.mtu.unwrap_or(unknown).packets(len).min(MAX_SPAN));
         let (least, most) = (span(Mtu::B4096), span(Mtu::B256));
         let ahead = psn.since(self.next);
         let step = if ahead < 0 { self.step_back(seen, counts, ledger) } else { Step::Request };

@@ -1,21 +1,45 @@
 //! One requester's packets and the responses to them, with a judge for each end.
 
 use roce_spec::oracle::{Facts, Observed, QpJudge, Report};
-use roce_spec::wire::{Fingerprint, Headers, Opcode};
+use roce_spec::time::Nanos;
+use roce_spec::wire::{Fingerprint, Headers, Icrc, Mtu, Opcode, Operation, Packet};
 
 use super::flow::{Agreement, Seen};
 use super::plot::Timeline;
 use super::progress::{Progress, Step};
+use super::read::{Frame, Layer};
+
+const MAX_HELD: usize = 32;
 
 struct Judges {
     requester: QpJudge,
     responder: QpJudge,
 }
 
+impl Judges {
+    #[inline]
+    fn show(&mut self, at: Nanos, observed: &Observed<'_>, is_response: bool, report: &mut Report) {
+        let Self { requester, responder } = self;
+        let (sender, receiver) = if is_response { (responder, requester) } else { (requester, responder) };
+        sender.sent(at, observed, report);
+        receiver.received(at, observed, report);
+    }
+}
+
+struct Held {
+    at: Nanos,
+    layer: Layer,
+    bytes: Box<[u8]>,
+    icrc: Option<Icrc>,
+    is_response: bool,
+}
+
 pub(super) struct Stream {
     pub progress: Progress,
     pub timeline: Option<Box<Timeline>>,
     judges: Option<Judges>,
+    /// A READ cannot be judged without the path MTU, so the first one waits here for the response that shows it.
+    held: Option<Vec<Held>>,
     /// Enough of the first packet to tell a resend of it from the start of a new connection.
     opener: (Opcode, Option<u64>, Option<Fingerprint>),
 }
@@ -41,6 +65,7 @@ impl Stream {
                 requester: QpJudge::watching(Facts { mtu, send_psn: first_psn, ..facts }),
                 responder: QpJudge::watching(Facts { mtu, receive_psn: first_psn, ..facts }),
             }),
+            held: Some(Vec::new()),
             opener: (bth.opcode, address(&seen.packet.headers), seen.icrc.map(|icrc| icrc.payload)),
         }
     }
@@ -58,18 +83,37 @@ impl Stream {
         self.judges = None;
     }
 
-    /// Shows a packet to the judges of its sender and its receiver.
-    pub fn judge(&mut self, seen: &Seen<'_>, observed: &Observed<'_>, report: &mut Report) {
-        let learnt = self.progress.learn_mtu(seen);
-        let Some(Judges { requester, responder }) = &mut self.judges else { return };
+    /// Shows a frame to the judges of its sender and its receiver.
+    #[inline]
+    pub fn judge(&mut self, frame: &Frame<'_>, observed: &Observed<'_>, is_response: bool, report: &mut Report) {
+        let learnt = self.progress.learn_mtu(observed);
+        let Some(judges) = &mut self.judges else { return };
         if let Some(mtu) = learnt {
-            requester.learn_mtu(mtu);
-            responder.learn_mtu(mtu);
+            judges.requester.learn_mtu(mtu);
+            judges.responder.learn_mtu(mtu);
         }
-        let (sender, receiver) =
-            if seen.packet.bth.opcode.is_response() { (responder, requester) } else { (requester, responder) };
-        sender.sent(seen.at, observed, report);
-        receiver.received(seen.at, observed, report);
+        if let Some(held) = &mut self.held {
+            let is_long_read = |packet: &Packet<'_>| {
+                packet.bth.opcode == Opcode::READ
+                    && packet.headers.reth.is_some_and(|reth| reth.len > Mtu::B256.bytes())
+            };
+            let is_answer = observed.packet.is_some_and(|packet| packet.bth.opcode.operation() == Some(Operation::ReadResponse));
+            let waits = self.progress.mtu.is_none() && !is_answer && held.len() < MAX_HELD;
+            if waits && (!held.is_empty() || observed.packet.as_ref().is_some_and(is_long_read)) {
+                return held.push(Held {
+                    at: frame.at,
+                    layer: frame.layer,
+                    bytes: frame.bytes.into(),
+                    icrc: observed.icrc, is_response,
+                });
+            }
+            for Held { at, layer, bytes, icrc, is_response } in self.held.take_if(|held| !held.is_empty()).unwrap_or_default() {
+                if let Ok(view) = layer.view(&bytes) {
+                    judges.show(at, &Observed::with_icrc(&view, icrc), is_response, report);
+                }
+            }
+        }
+        judges.show(frame.at, observed, is_response, report);
     }
 
     pub fn plot(&mut self, step: Step, seen: &Seen<'_>) {

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use super::scene::Terms;
 use super::{Finding, Observed, Report};
 use crate::control::{Feature, Setting};
-use crate::rules::{Level, frame};
+use crate::rules::frame;
 use crate::wire::{Bth, Defect, Framing, Mtu, Operation, Packet, Position, Service};
 
 /// The payload lengths that suit an opcode, for path MTUs from `least` to `most`.
@@ -135,7 +135,7 @@ pub(super) fn judge_connected(frame: &Observed<'_>, terms: &Terms, source_port: 
         report.exercise(&frame::SOURCE_PORT);
         if first != route.source_port {
             let finding = Finding::new(&frame::SOURCE_PORT, "the QP's first source port", "another");
-            report.add(if terms.is_live() { finding.certain() } else { Finding { level: Level::Note, ..finding } });
+            report.add(Finding { certain: terms.is_live(), ..finding });
             *source_port = Some(route.source_port);
         }
     }

@@ -33,6 +33,11 @@ impl<'a> Observed<'a> {
     pub fn is_intact(&self) -> bool {
         self.icrc.is_some_and(|icrc| icrc.is_good())
     }
+
+    /// Whether the ICRC proves that they are not. A cut frame is neither intact nor damaged.
+    pub fn is_damaged(&self) -> bool {
+        self.icrc.is_some_and(|icrc| !icrc.is_good())
+    }
 }
 
 /// A packet's kind, in the words of the notation.

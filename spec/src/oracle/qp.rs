@@ -9,7 +9,7 @@ use super::scene::{Scene, Terms};
 use super::{Observed, Report, Vantage, admission, framing};
 use crate::control::Quirk;
 use crate::time::{MILLISECOND, Nanos};
-use crate::wire::{Defect, Mtu, Psn, Service};
+use crate::wire::{Bth, Defect, Mtu, Psn, Service};
 
 /// What a capture knows of one end of a connection.
 #[derive(Clone, Copy, Debug, Default)]
@@ -71,17 +71,24 @@ impl QpJudge {
 
     /// The QP sent this frame.
     pub fn sent(&mut self, at: Nanos, frame: &Observed<'_>, report: &mut Report) {
-        self.judge_sent(frame, Surroundings { at, memory: None, report });
+        // The headers of a damaged frame prove nothing about its sender's connection.
+        if !frame.is_damaged() {
+            self.judge_sent(frame, Surroundings { at, memory: None, report });
+        }
     }
 
     /// This frame was on its way to the QP.
     pub fn received(&mut self, at: Nanos, frame: &Observed<'_>, report: &mut Report) {
-        // A wrong ICRC or checksum in a capture may be the capture's doing, so only the transport is believed.
-        let is_readable = frame.packet.is_some() || !frame.view.defects.contains(Defect::Cut);
-        let is_ours = |bth: crate::wire::Bth| bth.version == 0 && bth.opcode.service() == Service::Rc;
-        if is_readable && frame.packet.map_or_else(|| frame.view.bth().is_ok_and(is_ours), |packet| is_ours(packet.bth))
-        {
-            self.judge_received(frame, Admission::default(), Surroundings { at, memory: None, report });
+        let (is_cut, is_complete) = (frame.view.defects.contains(Defect::Cut), self.terms.is_complete());
+        // Only a complete capture is believed when it shows a frame that must be dropped.
+        let dropped = (is_complete && !is_cut).then(|| admission::malformed(frame)).flatten();
+        let is_ours = |bth: &Bth| bth.version == 0 && bth.opcode.service() == Service::Rc;
+        let is_followed = match &frame.packet {
+            Some(packet) => is_ours(&packet.bth),
+            None => !is_cut && frame.view.bth().is_ok_and(|bth| is_ours(&bth)),
+        };
+        if dropped.is_some() || (is_followed && !frame.is_damaged()) {
+            self.judge_received(frame, Admission { dropped, unusual: None }, Surroundings { at, memory: None, report });
         }
     }
 

@@ -49,6 +49,11 @@ impl Terms {
         self.vantage == Vantage::Port
     }
 
+    /// Whether this is a capture that holds every frame since the connection began.
+    pub fn is_complete(&self) -> bool {
+        self.vantage == Vantage::Complete
+    }
+
     /// The settings, if `setting` is known to take effect.
     pub fn effective(&self, setting: Setting) -> Option<&QpSettings> {
         self.configured.as_ref().filter(|known| !known.ignored.contains(setting)).map(|known| &known.settings)

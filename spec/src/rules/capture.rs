@@ -17,6 +17,8 @@ rules! {
     NOT_JUDGED "capture.not-judged" May Implementation "capture"
         "vendor, RD and XRC opcodes and management classes other than CM are counted, not judged";
     ONE_DIRECTION "capture.one-direction" May Implementation "capture" "the capture shows only one side of a connection";
+    UNPROVEN "capture.unproven" May Implementation "capture"
+        "frames seem to break a rule, but would look the same if the capture dropped, repeated or reordered some";
     GAP "capture.gap" May Implementation "9.7.1" "PSNs are skipped: frames were lost before the capture point, or by the capture";
     REORDERED "capture.reordered" May Implementation "9.7.1" "frames are out of order, in the network or in the capture";
     SEQUENCE_NAK "capture.sequence-nak" May Implementation "C9-121" "a responder reports a lost packet";

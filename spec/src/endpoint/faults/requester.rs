@@ -94,11 +94,11 @@ faults! {
         RequestOut(|f, s| if f.is(Read) && let Some(posted) = s.resumed_read() {
             f.bth.psn = s.qp.psn_of(posted.first);
         });
-    "timeout-ends-rnr-wait" RNR_WAIT wire "the ACK timer cuts an RNR wait short"
+    "timeout-ends-rnr-wait" RNR_WAIT host "the ACK timer cuts an RNR wait short"
         AfterResponse(|f, s| if f.is_rnr() && let Some(at) = s.qp.timeout_from_now(s.host) {
             s.qp.requester.resume_at = s.qp.requester.resume_at.min(at);
         });
-    "rnr-code-zero-is-short" RNR_WAIT wire "RNR timer code 0 is taken as the shortest wait"
+    "rnr-code-zero-is-short" RNR_WAIT host "RNR timer code 0 is taken as the shortest wait"
         ResponseIn(|f, _| if f.syndrome() == Some(Syndrome::Rnr(0)) { f.set_syndrome(Syndrome::Rnr(1)) });
     "rnr-resends-one-packet" RNR_RESEND host "after an RNR wait only the refused packet is resent"
         AfterResponse(|f, s| *s.note |= u64::from(f.is_rnr())),
@@ -117,7 +117,7 @@ faults! {
     "rnr-seven-runs-out" RNR_RETRY_UNLIMITED host "an RNR retry count of 7 means seven"
         ResponseIn(|f, s| *s.note = if f.is_rnr() { *s.note + 1 } else { 0 }),
         ResponseIn(|_, s| if *s.note > 7 { s.qp.settings.rnr_retry = 0 });
-    "fatal-nak-retried" FATAL_NAK wire "a fatal NAK is taken as a sequence NAK"
+    "fatal-nak-retried" FATAL_NAK host "a fatal NAK is taken as a sequence NAK"
         ResponseIn(|f, _| if f.is_fatal_nak() { f.set_syndrome(Syndrome::Nak(Nak::Sequence)) });
     "work-not-flushed" ERROR_FLUSH host "a fatal NAK loses the work behind the refused request"
         ResponseIn(|f, s| if f.is_fatal_nak() && (0..s.outstanding()).contains(&f.distance) {

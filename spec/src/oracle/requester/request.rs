@@ -10,7 +10,7 @@ use crate::oracle::memory::Span;
 use crate::oracle::observed::fetches;
 use crate::oracle::scene::Scene;
 use crate::oracle::{Finding, Observed};
-use crate::rules::requester;
+use crate::rules::{frame, requester};
 use crate::wire::{AtomicEth, Header, Headers, Mtu, Opcode, Operation, Packet, Position, Reth};
 
 /// Packets that a capture keeps for comparing resends.
@@ -136,6 +136,10 @@ impl Requester {
             true => sent.opcode.position().starts(),
             false => !sent.opcode.position().starts() && sent.opcode.operation() == previous.opcode.operation(),
         };
+        if !sent.opcode.position().ends() && !previous.opcode.position().ends() && sent.len != previous.len {
+            let (expected, got) = (format!("{} bytes, as in the packet before", previous.len), sent.len.to_string());
+            scene.report.add(Finding::new(&frame::PAYLOAD_LENGTH, expected, got).at(self.psn(sent.first)).certain());
+        }
         if !follows {
             let expected = format!("an opcode that can follow {}", previous.opcode);
             scene.report.add(

@@ -7,7 +7,7 @@ use crate::control::{Quirk, Setting};
 use crate::oracle::Finding;
 use crate::oracle::observed::fetches;
 use crate::oracle::scene::{Scene, Terms};
-use crate::rules::{Rule, requester, responder};
+use crate::rules::{Level, Rule, requester, responder};
 use crate::time::{self, Nanos, ack_timeout};
 
 pub(super) const UNLIMITED_RNR_RETRIES: u8 = 7;
@@ -133,7 +133,10 @@ impl Requester {
             self.recovery.cause = Some(&requester::GO_BACK_N);
         } else if let Some((since, until)) = waiting {
             let (expected, got) = (format!("a wait of {}", time::display(until - since)), time::display(at - since));
-            scene.derail(Finding::new(&requester::RNR_WAIT, expected, format!("a resend after {got}")).at(psn));
+            let finding = Finding::new(&requester::RNR_WAIT, expected, format!("a resend after {got}")).at(psn);
+            // The network may have lost the NAK after the capture point.
+            let level = if scene.terms.is_live() { finding.level } else { Level::Warn };
+            scene.derail(Finding { level, ..finding });
         } else if let Some(rule) = self.doom.map(|doom| doom.rule).or(self.suspect) {
             scene.derail(Finding::new(rule, "no resend", "a resend").at(psn));
         } else if let Timer::On { earliest, .. } = timer {

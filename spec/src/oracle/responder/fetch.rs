@@ -251,13 +251,19 @@ impl Responder {
         if is_replayed {
             scene.report.exercise(rule);
         }
+        if !scene.terms.is_live() && !self.saw_duplicate && self.last_ack.is_some_and(|(ack, _)| ack.since(psn) > 0) {
+            let got = format!("{opcode} after the ack of a later request");
+            return scene.derail(Finding::new(&responder::RESPONSE_ORDER, "responses in PSN order", got).at(psn));
+        }
         let mtu = scene.terms.mtu.unwrap_or(Mtu::B256).bytes();
         let Some(extent) = self.fitting_extent(&fetch, packet, len, mtu, scene) else {
             let (position, wanted) = fetch.extent.shape(index, mtu);
             let wanted_opcode = Opcode::rc(answer_to(fetch.opcode), position, None).unwrap_or(opcode);
             let finding =
                 Finding::new(rule, format!("{wanted_opcode} of {wanted} bytes"), format!("{opcode} of {len} bytes"));
-            return if self.synchronised { scene.derail(finding.at(psn)) } else { scene.lost = true };
+            // However a READ is resumed, each byte keeps its PSN.
+            let finding = Finding { certain: len != wanted && !is_replayed && !self.saw_duplicate, ..finding.at(psn) };
+            return if self.synchronised { scene.derail(finding) } else { scene.lost = true };
         };
         self.fetches[place].answered = fetch.answered.max(index + 1);
         if let Some(found) = packet.headers.original {

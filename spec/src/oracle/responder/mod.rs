@@ -123,7 +123,12 @@ impl Responder {
 
     pub fn request(&mut self, frame: &Observed<'_>, bth: Bth, admission: Admission, scene: &mut Scene<'_>) {
         let Admission { dropped, unusual } = admission;
-        let detail = scene.terms.is_live().then(|| Detail { at: scene.at, dropped, unusual, ..Detail::default() });
+        let detail = (scene.terms.is_live() || dropped.is_some()).then(|| Detail {
+            at: scene.at,
+            dropped,
+            unusual,
+            ..Detail::default()
+        });
         let mut arrival = Arrival::new(frame, bth, detail);
         let before = *self.state.get_or_insert(State::new(bth.psn, Message::Unknown));
         let pending = if fetches(bth.opcode) && scene.terms.is_live() { self.pending_fetches() } else { 0 };

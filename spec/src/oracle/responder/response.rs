@@ -1,7 +1,7 @@
 //! Matching ACKs and NAKs to the requests that they answer.
 
 use super::verdict::{Action, Refusal, answering_rule};
-use super::{Entry, Responder};
+use super::{Entry, Message, Responder};
 use crate::control::{Feature, Setting};
 use crate::oracle::Finding;
 use crate::oracle::observed::describe;
@@ -21,6 +21,9 @@ impl Responder {
                 format!("syndrome {:#04x} in {opcode}", u8::from(syndrome)),
             )
         });
+        if !self.synchronised && scene.terms.is_complete() {
+            self.synchronise(packet, refusal, scene);
+        }
         match refusal {
             _ if self.state.is_none() => {}
             Some(refusal) => self.refusal(refusal, packet, scene),
@@ -31,6 +34,19 @@ impl Responder {
         if self.owed_duplicate.is_some_and(|(duplicate, _)| psn.since(duplicate) >= 0) {
             self.owed_duplicate = None;
         }
+    }
+
+    /// In a complete capture the first requests are no duplicates, so the first response shows the expected PSN.
+    fn synchronise(&mut self, packet: &Packet<'_>, refusal: Option<Refusal>, scene: &mut Scene<'_>) {
+        let Some(first) = self.log.front_mut().filter(|_| !self.saw_duplicate) else { return };
+        let psn = packet.bth.psn;
+        if refusal == Some(Refusal::Sequence) && psn.since(first.before.expected) < 0 {
+            first.before.expected = psn;
+        } else if !self.executed_any && packet.headers.aeth.is_some_and(|aeth| aeth.msn.get() <= 1) {
+            first.before.message = Message::Idle;
+        }
+        self.judge_again(scene);
+        self.synchronised = self.log.iter().any(|entry| entry.before.expected == psn && entry.arrival.bth.psn == psn);
     }
 
     /// Commits the log up to the request that holds `psn`, if there is one.
@@ -67,6 +83,10 @@ impl Responder {
         let Some(proven) = self.proven() else { return };
         if psn.since(proven.expected) >= 0 {
             return self.unexplained(packet, scene);
+        }
+        if scene.terms.is_complete() && self.unanswered_before(psn + 1).is_some() {
+            // Those answers may have been lost before the capture point. If they turn up later, they were overtaken.
+            self.fetches.iter_mut().for_each(|fetch| fetch.interrupted = true);
         }
         if let Some(fetch) = self.unanswered_before(psn + 1) {
             let rule =
@@ -220,7 +240,13 @@ impl Responder {
         }
         let psn = packet.bth.psn;
         let refusal = packet.headers.aeth.and_then(|aeth| Refusal::of(aeth.syndrome));
-        let (rule, expected) = self.blame(psn, refusal);
+        let (rule, expected) = match refusal {
+            // Where a capture begins, a NAK that no later packet prompted can only name the packet that did.
+            Some(Refusal::Sequence) if !scene.terms.is_live() && !self.executed_any && self.log.is_empty() => {
+                (&responder::NAK_PSN, "the expected PSN, not that of the packet which arrived".into())
+            }
+            _ => self.blame(psn, refusal),
+        };
         let finding = Finding::new(rule, expected, describe(packet)).at(psn);
         if [&responder::ONE_NAK_PER_GAP, &responder::SILENCE_AFTER_RNR].contains(&rule)
             && refusal == Some(Refusal::Sequence)

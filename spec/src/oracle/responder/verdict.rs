@@ -95,7 +95,7 @@ impl Context<'_> {
     /// How many PSNs a request takes, unless that needs a path MTU which is unknown.
     pub fn psns(&self, arrival: &Arrival) -> Option<u32> {
         match (arrival.operation(), arrival.reth) {
-            (Some(Operation::Read), Some(reth)) if reth.len > Mtu::B256.bytes() => {
+            (Some(Operation::Read), Some(reth)) if reth.len > Mtu::B256.bytes() && reth.len <= MAX_MESSAGE => {
                 Some(self.terms.mtu?.packets(reth.len))
             }
             _ => Some(1),
