@@ -172,7 +172,7 @@ impl<'a> Analyser<'a> {
     ) -> Option<FlowId> {
         let opcode = seen.packet.bth.opcode;
         let id = self.table.flow_of(seen)?;
-        if !self.options.complete && self.table.flows[id].is_repeat(seen) {
+        if !self.options.complete && self.table.is_repeat(id, seen) {
             own.add(&capture::REPEATED, seen.frame, || "a frame comes twice at once; the copy is passed over".into());
             return Some(id);
         }
@@ -277,7 +277,7 @@ impl<'a> Analyser<'a> {
         }
         diagnose::diagnose(flows);
         self.congestion.finish(&mut self.general);
-        let pairs = conclude::Pair::all(flows, &self.options.qps);
+        let mut pairs = conclude::Pair::all(flows, &self.options.qps);
         let Frames { roce, mac_control, dcbx, .. } = self.frames;
         let unknown_link = self.general.0.iter().find(|entry| entry.topic.rule == &capture::LINK_TYPE);
         let nothing_judged = match (roce + mac_control + dcbx, unknown_link) {
@@ -287,13 +287,15 @@ impl<'a> Analyser<'a> {
             _ if pairs.is_empty() && !self.options.qps.is_empty() => Some("no connection has such a QP number".into()),
             _ => None,
         };
+        let findings = conclude::findings(&self.general, &pairs);
+        pairs.retain(conclude::Pair::is_connection);
         Summary {
             format: crate::runner::FORMAT,
             files,
             complete: self.options.complete,
             duration: self.span.map_or(0, |(start, end)| end - start),
             frames: self.frames,
-            findings: conclude::findings(&self.general, &pairs),
+            findings,
             connection_count: pairs.len(),
             connections: conclude::connections(&pairs, self.options.described),
             nothing_judged,

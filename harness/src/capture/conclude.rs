@@ -24,6 +24,11 @@ impl<'a> Pair<'a> {
         (0..flows.len()).filter(leads).map(pair).filter(is_wanted).collect()
     }
 
+    /// QPs 0 and 1 carry management, which has findings but is no connection.
+    pub fn is_connection(&self) -> bool {
+        self.0.key.qpn.get() > 1 || self.0.stream.is_some()
+    }
+
     fn flows(self) -> impl Iterator<Item = &'a Flow> {
         [self.0].into_iter().chain(self.1)
     }

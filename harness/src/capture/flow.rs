@@ -79,6 +79,7 @@ pub(super) struct Flow {
     /// None until a frame is seen, as CM can announce a flow that stays silent.
     pub opening: Option<Opening>,
     pub last_at: Nanos,
+    pub last_frame: u64,
     pub counts: Counts,
     pub ledger: Ledger,
     /// Its requests, and the peer's responses to them.
@@ -99,6 +100,7 @@ impl Flow {
             filed_at: None,
             opening: None,
             last_at: 0,
+ last_frame: 0,
             counts: Counts::default(),
             ledger: Ledger::default(),
             stream: None,
@@ -107,16 +109,14 @@ impl Flow {
         }
     }
 
-    /// Whether this is the flow's last frame over again, too soon to be a resend.
-    pub fn is_repeat(&mut self, seen: &Seen<'_>) -> bool {
+    /// Whether this is the flow's last frame over again, too soon for a timeout.
+    pub fn echoes(&mut self, seen: &Seen<'_>) -> bool {
         let bth = &seen.packet.bth;
         let identity = Some((bth.opcode, bth.psn, seen.route.ip_id, seen.icrc.map(|icrc| icrc.carried)));
-        let same = std::mem::replace(&mut self.latest, identity) == identity;
-        // CNPs are all alike, and so are the ACKs of duplicates; a NAK can prompt a resend at once.
-        same && seen.at.abs_diff(self.last_at) < REPEAT_WINDOW
-            && !matches!(bth.opcode, Opcode::CNP)
-            && !matches!(bth.opcode.service(), Service::Ud)
-            && !self.stream.as_ref().is_some_and(|stream| stream.progress.is_naked())
+        // CNPs are all alike, and datagrams may be.
+        std::mem::replace(&mut self.latest, identity) == identity
+            && seen.at.abs_diff(self.last_at) < REPEAT_WINDOW
+            && !matches!(bth.opcode.service(), Service::Ud | Service::Cnp)
     }
 
     /// Counts what any frame shows, whatever its place in the exchange.
@@ -130,12 +130,12 @@ impl Flow {
             service: bth.opcode.service(),
             pkey: bth.pkey,
             source_port: route.source_port,
- is_intact: seen.icrc.is_some_and(Icrc::is_good),
-});
+            is_intact: seen.icrc.is_some_and(Icrc::is_good),
+        });
         if opening.service == Service::Cnp && !is_cnp {
             (opening.service, opening.source_port) = (bth.opcode.service(), route.source_port);
         }
-        self.last_at = seen.at;
+        (self.last_at, self.last_frame) = (seen.at, seen.frame);
         self.counts.frames += 1;
         self.counts.cnps += u64::from(is_cnp);
         self.counts.ce_marks += u64::from(route.ecn() == CONGESTION_EXPERIENCED);

@@ -75,7 +75,9 @@ impl Ledger {
     /// Lowers to notes the breaches of a responder, which rest on responses having been matched to the right requests.
     pub fn doubt_pairing(&mut self) {
         let rests_on_pairing = |rule: &Rule| rule.id.starts_with("rc.responder") && rule != &responder::SYNDROME;
-        for entry in self.0.iter_mut().filter(|entry| rests_on_pairing(entry.topic.rule) && entry.topic.level > Level::Note) {
+        for entry in
+            self.0.iter_mut().filter(|entry| rests_on_pairing(entry.topic.rule) && entry.topic.level > Level::Note)
+        {
             entry.topic.level = Level::Note;
             entry.message += "; connections with like PSNs may have been paired wrongly";
         }

@@ -84,9 +84,7 @@ impl Progress {
         }
     }
 
-    pub fn is_naked(&self) -> bool {
-        self.naked
-    }
+    
 
     /// How far `psn` lies outside the PSNs sent so far.
     pub fn distance(&self, psn: Psn) -> u32 {

@@ -2,7 +2,7 @@
 
 use roce_spec::oracle::{Facts, Observed, QpJudge, Report};
 use roce_spec::time::Nanos;
-use roce_spec::wire::{Fingerprint, Headers, Icrc, Mtu, Opcode, Operation, Packet};
+use roce_spec::wire::{Fingerprint, Headers, Icrc, Mtu, Opcode, Packet, Syndrome};
 
 use super::flow::{Agreement, Seen};
 use super::plot::Timeline;
@@ -97,17 +97,23 @@ impl Stream {
                 packet.bth.opcode == Opcode::READ
                     && packet.headers.reth.is_some_and(|reth| reth.len > Mtu::B256.bytes())
             };
-            let is_answer = observed.packet.is_some_and(|packet| packet.bth.opcode.operation() == Some(Operation::ReadResponse));
+            let is_answer =
+                observed.packet.is_some_and(|packet| {
+ let is_plain_ack = packet.bth.opcode == Opcode::ACK && matches!(packet.headers.aeth.map(|aeth| aeth.syndrome), Some(Syndrome::Ack(_)));
+ is_response && !is_plain_ack });
             let waits = self.progress.mtu.is_none() && !is_answer && held.len() < MAX_HELD;
             if waits && (!held.is_empty() || observed.packet.as_ref().is_some_and(is_long_read)) {
                 return held.push(Held {
                     at: frame.at,
                     layer: frame.layer,
                     bytes: frame.bytes.into(),
-                    icrc: observed.icrc, is_response,
+                    icrc: observed.icrc,
+                    is_response,
                 });
             }
-            for Held { at, layer, bytes, icrc, is_response } in self.held.take_if(|held| !held.is_empty()).unwrap_or_default() {
+            for Held { at, layer, bytes, icrc, is_response } in
+                self.held.take_if(|held| !held.is_empty()).unwrap_or_default()
+            {
                 if let Ok(view) = layer.view(&bytes) {
                     judges.show(at, &Observed::with_icrc(&view, icrc), is_response, report);
                 }

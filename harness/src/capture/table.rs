@@ -53,6 +53,11 @@ impl Table {
         self.live.get(&key).copied().or_else(|| self.open(key, seen.packet.bth.opcode.is_response()))
     }
 
+    /// Whether a frame is a mirror's copy of its flow's last one, and no answer to anything that came between.
+    pub fn is_repeat(&mut self, id: FlowId, seen: &Seen<'_>) -> bool {
+        self.flows[id].echoes(seen) && self.flows[id].peer.is_none_or(|peer| self.flows[peer].last_frame <= self.flows[id].last_frame)
+    }
+
     /// The first requester between two hosts gets the even path.
     fn open(&mut self, key: Key, answers: bool) -> Option<FlowId> {
         if self.flows.len() >= self.max_flows {

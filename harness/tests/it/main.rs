@@ -1,6 +1,7 @@
 //! The integration tests, as one binary.
 
 mod bench;
+mod capture;
 mod catalogue;
 mod cm;
 mod congestion;

@@ -3,7 +3,7 @@
 use super::Observed;
 use super::scene::Configured;
 use crate::rules::{Rule, inbound};
-use crate::wire::{Bth, Defect, Framing, PKey, Service};
+use crate::wire::{Bth, Defect, Framing, Service};
 
 /// The rule that forbids any QP to take this frame.
 pub(super) fn malformed(frame: &Observed<'_>) -> Option<&'static Rule> {
@@ -35,16 +35,11 @@ pub(super) fn foreign(frame: &Observed<'_>, bth: &Bth, qp: &Configured) -> Optio
         Some(&inbound::DROP_ROCE_VERSION)
     } else if (route.source, route.destination) != (path.remote, path.local) {
         Some(&inbound::DROP_ADDRESS)
-    } else if !pkeys_match(bth.pkey, qp.settings.pkey) {
+    } else if !bth.pkey.matches(qp.settings.pkey) {
         Some(&inbound::DROP_PKEY)
     } else {
         (bth.opcode.service() != Service::Rc).then_some(&inbound::DROP_SERVICE)
     }
-}
-
-pub(super) fn pkeys_match(one: PKey, other: PKey) -> bool {
-    let partition = one.0 & 0x7FFF;
-    partition != 0 && partition == other.0 & 0x7FFF && (one.0 | other.0) & 0x8000 != 0
 }
 
 /// The rule that makes the QP accept what is unusual about this frame. It takes the blame if the QP does not.

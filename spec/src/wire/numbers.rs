@@ -97,6 +97,12 @@ pub struct PKey(pub u16);
 impl PKey {
     /// A full member of the default partition.
     pub const DEFAULT: Self = Self(0xFFFF);
+
+    /// Whether both name one valid partition, and at least one is a full member of it.
+    pub fn matches(self, other: Self) -> bool {
+        let partition = self.0 & 0x7FFF;
+        partition != 0 && partition == other.0 & 0x7FFF && (self.0 | other.0) & 0x8000 != 0
+    }
 }
 
 /// A path MTU: the most payload bytes in a packet.
