@@ -79,7 +79,10 @@ impl<'a> Pair<'a> {
             duration,
             goodput: counts.goodput(duration),
             counts,
-            findings: fold(self.entries()),
+            findings: self
+                .ways()
+                .flat_map(|(flow, ends)| fold(flow.ledger.0.iter().map(|entry| (entry, Some(ends)))))
+                .collect(),
             timelines: self.ways().filter_map(timeline).collect(),
         })
     }

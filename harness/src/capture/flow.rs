@@ -100,7 +100,7 @@ impl Flow {
             filed_at: None,
             opening: None,
             last_at: 0,
- last_frame: 0,
+            last_frame: 0,
             counts: Counts::default(),
             ledger: Ledger::default(),
             stream: None,

@@ -84,8 +84,6 @@ impl Progress {
         }
     }
 
-    
-
     /// How far `psn` lies outside the PSNs sent so far.
     pub fn distance(&self, psn: Psn) -> u32 {
         let ahead = psn.since(self.next + self.slack - 1);

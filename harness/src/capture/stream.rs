@@ -97,10 +97,11 @@ impl Stream {
                 packet.bth.opcode == Opcode::READ
                     && packet.headers.reth.is_some_and(|reth| reth.len > Mtu::B256.bytes())
             };
-            let is_answer =
-                observed.packet.is_some_and(|packet| {
- let is_plain_ack = packet.bth.opcode == Opcode::ACK && matches!(packet.headers.aeth.map(|aeth| aeth.syndrome), Some(Syndrome::Ack(_)));
- is_response && !is_plain_ack });
+            let is_answer = observed.packet.is_some_and(|packet| {
+                let is_plain_ack = packet.bth.opcode == Opcode::ACK
+                    && matches!(packet.headers.aeth.map(|aeth| aeth.syndrome), Some(Syndrome::Ack(_)));
+                is_response && !is_plain_ack
+            });
             let waits = self.progress.mtu.is_none() && !is_answer && held.len() < MAX_HELD;
             if waits && (!held.is_empty() || observed.packet.as_ref().is_some_and(is_long_read)) {
                 return held.push(Held {

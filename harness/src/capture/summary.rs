@@ -138,7 +138,7 @@ pub struct Connection {
     /// Both directions together.
     #[serde(flatten)]
     pub counts: Counts,
-    /// Its own findings, worst first.
+    /// Its own findings, one direction after the other.
     pub findings: Vec<Finding>,
     #[serde(skip)]
     pub(super) timelines: Vec<(End, Timeline)>,

@@ -55,7 +55,8 @@ impl Table {
 
     /// Whether a frame is a mirror's copy of its flow's last one, and no answer to anything that came between.
     pub fn is_repeat(&mut self, id: FlowId, seen: &Seen<'_>) -> bool {
-        self.flows[id].echoes(seen) && self.flows[id].peer.is_none_or(|peer| self.flows[peer].last_frame <= self.flows[id].last_frame)
+        self.flows[id].echoes(seen)
+            && self.flows[id].peer.is_none_or(|peer| self.flows[peer].last_frame <= self.flows[id].last_frame)
     }
 
     /// The first requester between two hosts gets the even path.

@@ -13,6 +13,7 @@ use roce_spec::wire::Qpn;
 
 use super::{Error, Exit, print};
 use crate::capture::{self, Options, Source, Summary};
+use crate::target::file::Profile;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -28,6 +29,9 @@ pub(super) struct Args {
     /// The speed of the captured link, such as 100Gbps, for judging pauses and congestion
     #[arg(long, value_name = "RATE")]
     link_speed: Option<Rate>,
+    /// Accept the declared behaviour of a kind of device, such as nvidia-selective-repeat; may be repeated
+    #[arg(long, value_name = "NAME", value_parser = |name: &str| Profile::try_from(name.to_string()))]
+    profile: Vec<Profile>,
     #[command(flatten)]
     filter: Filter,
     /// How many connections to show, worst first
@@ -108,6 +112,7 @@ pub(super) fn run(args: Args) -> Result<Exit, Error> {
     let options = Options {
         complete: args.complete,
         link_speed: args.link_speed,
+        quirks: args.profile.iter().flat_map(|profile| profile.0.quirks).collect(),
         max_connections: args.max_connections,
         described: if args.json.is_some() { usize::MAX } else { args.top },
         plots: args.html.is_some(),

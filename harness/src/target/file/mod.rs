@@ -7,6 +7,8 @@ mod network;
 mod schema;
 mod wire;
 
+pub(crate) use declared::Profile;
+
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;

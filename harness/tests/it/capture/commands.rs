@@ -39,6 +39,7 @@ fn rocedrill(folder: &Path, args: &str, input: &[u8]) -> (i32, String, String) {
 #[case("check - --from 0.000011", 0, "2 RoCE")]
 #[case("check - missing.pcap", 2, "missing.pcap: No such file")]
 #[case("check bad.pcap --json ./bad.pcap", 2, "would overwrite")]
+#[case("check - --profile nvidia", 2, "unknown profile")]
 #[case("decode text", 2, "not a pcap")]
 #[case("decode - --case --qp 5", 2, "no connection has such a QP")]
 #[case("explain deployment.mtu-mismatch", 0, "large ones never")]

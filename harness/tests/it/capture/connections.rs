@@ -181,3 +181,18 @@ fn state_is_bounded() {
     assert_eq!((summary.connection_count, summary.frames.icrc_ok), (5, 32));
     assert_eq!(rules(&summary, Level::Warn), ["capture.connection-limit"]);
 }
+
+#[test]
+fn a_profile_excuses_selective_repeat() {
+    let mut talk = Talk::new();
+    talk.exchange(1, 1).send("write-only", 3, 8).answer(SEQUENCE, 2, 1).send("write-only", 2, 8).answer(
+        Syndrome::ACK,
+        3,
+        3,
+    );
+    let failures = |quirks| {
+        let options = Options { complete: true, quirks, ..Options::default() };
+        rules(&check(vec![Source::Memory(pcap(&talk.frames))], &options), Level::Fail).len()
+    };
+    assert_eq!([Default::default(), rocedrill::spec::control::Quirk::SelectiveRepeat.into()].map(failures), [1, 0]);
+}
