@@ -1,9 +1,9 @@
 //! The per-frame loop: counts each frame, finds its connection and shows it to the oracle.
 
-use roce_spec::oracle::{Facts, Observed, Report, Vantage, judge_frame};
+use roce_spec::oracle::{Facts, Observed, Report, Vantage, judge_cm_message, judge_frame};
 use roce_spec::rules::{Level, capture, frame};
 use roce_spec::time::Nanos;
-use roce_spec::wire::cm::{Body, Mad, Message};
+use roce_spec::wire::cm::{Body, Field, Kind, Mad, Message};
 use roce_spec::wire::dcbx::Dcbx;
 use roce_spec::wire::mac_control::MacControlFrame;
 use roce_spec::wire::{Defect, Headers, Icrc, Operation, Packet, Service};
@@ -244,7 +244,12 @@ impl<'a> Analyser<'a> {
                 .add(&capture::NOT_JUDGED, seen.frame, || format!("MAD class {class:#04x} is counted, not judged"));
         }
         self.frames.cm += 1;
-        let Some(message) = Mad::in_packet(seen.packet).and_then(|mad| Message::parse(&mad).ok()) else { return };
+        let Some(mad) = Mad::in_packet(seen.packet).filter(|_| seen.icrc.is_none_or(Icrc::is_good)) else { return };
+        // The class has other attributes, such as ClassPortInfo, which use other methods.
+        if Kind::ALL.iter().any(|&kind| mad.get(Field::ATTRIBUTE) == kind as u128) {
+            judge_cm_message(seen.packet, &mut self.report);
+        }
+        let Ok(message) = Message::parse(&mad) else { return };
         match &message.body {
             Body::Req(req, _) => self.table.offer(seen, message.local_id, req),
             Body::Rep(rep) => drop(self.table.accept(seen, message.transaction, message.remote_id, rep)),

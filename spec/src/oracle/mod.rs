@@ -18,6 +18,7 @@ mod requester;
 mod responder;
 mod scene;
 
+pub use cm::judge_cm_message;
 pub use framing::judge_frame;
 pub use live::{Event, Oracle, Setup};
 pub use observed::Observed;

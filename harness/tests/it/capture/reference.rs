@@ -26,8 +26,9 @@ fn captures(bench: &mut Bench, case: &Case) -> Vec<Frames> {
 /// The rules that `sender` is said to break. The harness breaks many on purpose.
 fn breaches(frames: &Frames, complete: bool, sender: IpAddr) -> Vec<&'static str> {
     let summary = check(vec![Source::Memory(pcap(frames))], &Options { complete, ..Options::default() });
-    let findings = summary.connections.iter().flat_map(|connection| &connection.findings);
-    let own = findings.filter(|finding| finding.level > Level::Note && finding.between.unwrap()[0].address == sender);
+    let findings = summary.connections.iter().flat_map(|connection| &connection.findings).chain(&summary.findings);
+    let own = findings
+        .filter(|finding| finding.level > Level::Note && finding.between.is_some_and(|ends| ends[0].address == sender));
     own.map(|finding| finding.rule)
         .filter(|rule| !rule.starts_with("capture.") && !rule.starts_with("deployment."))
         .collect()

@@ -27,6 +27,11 @@ pub(super) fn judge_format(packet: &Packet<'_>, report: &mut Report) -> Option<(
     Some((mad, message))
 }
 
+/// Judges the carrier and the header of a captured CM message.
+pub fn judge_cm_message(packet: &Packet<'_>, report: &mut Report) {
+    judge_format(packet, report);
+}
+
 pub(super) fn judge_route(route: &Route, path: &Path, report: &mut Report) {
     report.require(&cm::FORMAT, route.framing == path.framing, || {
         (format!("a message in {} framing", path.framing), format!("one in {}", route.framing))

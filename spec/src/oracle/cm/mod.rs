@@ -5,6 +5,7 @@ mod due;
 mod resend;
 mod session;
 
+pub use self::content::judge_cm_message;
 use self::due::Due;
 use self::session::Session;
 use super::live_qp::LiveQp;

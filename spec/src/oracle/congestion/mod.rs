@@ -89,7 +89,7 @@ impl Congestion {
         let valid = admission::malformed(frame).is_none()
             && flow.path.framing != Framing::V1
             && flow.is_from_peer(frame)
-            && admission::pkeys_match(bth.pkey, flow.settings.pkey);
+            && bth.pkey.matches(flow.settings.pkey);
         if valid && bth.opcode == Opcode::CNP {
             flow.cnps.push(at);
         }
