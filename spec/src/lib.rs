@@ -9,6 +9,8 @@ pub mod endpoint;
 
 pub mod fabric;
 
+pub mod generate;
+
 pub mod oracle;
 
 pub mod rules;

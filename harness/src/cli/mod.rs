@@ -1,7 +1,9 @@
 //! The command line. Each command has a file, with its `Args` and a `run` function.
 
 mod check;
+mod corpus;
 mod decode;
+mod differential;
 mod doctor;
 mod explain;
 mod fuzz;
@@ -39,6 +41,10 @@ enum Command {
     Decode(decode::Args),
     /// Hold made-up conversations with a target, and shrink each finding to a script
     Fuzz(fuzz::Args),
+    /// Write seeds and dictionaries for libFuzzer and AFL++
+    Corpus(corpus::Args),
+    /// Feed frames to another decoder, and report the fields that it reads otherwise
+    Differential(differential::Args),
     /// List the cases, rules or seeded faults, one a line
     List(list::Args),
     /// Show a rule with its source, a case with its script, or a seeded fault
@@ -100,6 +106,8 @@ pub fn main() -> ExitCode {
         Command::Check(args) => check::run(args),
         Command::Decode(args) => decode::run(args),
         Command::Fuzz(args) => fuzz::run(args),
+        Command::Corpus(args) => corpus::run(args),
+        Command::Differential(args) => differential::run(args),
         Command::List(args) => list::run(args),
         Command::Explain(args) => explain::run(args),
         Command::Report(args) => report::run(args),

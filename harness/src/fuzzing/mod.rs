@@ -12,11 +12,14 @@
 mod campaign;
 mod compose;
 mod conversation;
+mod corpus;
 mod dice;
+pub mod differential;
 mod discovery;
 mod shrink;
 mod steering;
 
 pub use campaign::{Campaign, Observer, Plan, Summary, play_bytes};
 pub use conversation::Conversation;
+pub use corpus::{Files, corpus};
 pub use discovery::Discovery;

@@ -6,6 +6,7 @@ mod catalogue;
 mod cm;
 mod congestion;
 mod faults;
+mod fuzzing;
 mod layer;
 mod link;
 mod notation;

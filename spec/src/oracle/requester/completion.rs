@@ -85,6 +85,7 @@ impl Requester {
             scene.report.add(finding);
         }
         self.una = self.una.max(job.end);
+        self.came_too_late = self.came_too_late.filter(|oldest| *oldest >= job.end);
         if let Credits::Limit { binds_from, .. } = &mut self.credits {
             binds_from.get_or_insert(self.jobs.len());
         }
@@ -112,12 +113,15 @@ impl Requester {
     }
 
     /// The rule that is broken when acknowledged work fails. It may have failed before its response came.
-    fn blame_for_acknowledged(&self, job: &Job, status: Status, scene: &Scene<'_>) -> Option<&'static Rule> {
+    fn blame_for_acknowledged(&self, job: &Job, status: Status, scene: &mut Scene<'_>) -> Option<&'static Rule> {
         let rnr_retry = scene.terms.effective(Setting::RnrRetry).map(|settings| settings.rnr_retry);
         let ran_out = matches!(status, Status::RetryExceeded | Status::RnrRetryExceeded);
         Some(match status {
             Status::RnrRetryExceeded if rnr_retry == Some(UNLIMITED_RNR_RETRIES) => &requester::RNR_RETRY_UNLIMITED,
-            _ if ran_out && self.came_too_late.is_some_and(|oldest| oldest >= job.first) => return None,
+            _ if ran_out && self.came_too_late.is_some_and(|oldest| oldest >= job.first) => {
+                scene.give_up("a retry count ran out before a response could arrive");
+                return None;
+            }
             _ if ran_out && self.recovery.reloaded => &requester::RETRY_RELOAD,
             _ => self.doom.map(|doom| doom.rule).or(self.past_suspect).unwrap_or(&requester::COMPLETION),
         })

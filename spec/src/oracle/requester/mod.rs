@@ -137,7 +137,9 @@ impl Requester {
 
     /// Whether the QP may be in Error by now with no sign of it yet.
     pub fn may_have_failed(&self, terms: &super::scene::Terms) -> bool {
-        self.has_failed() || self.may_fail || self.may_run_out(terms) || self.may_run_out_of_rnr(terms)
+        let may_have_run_out =
+            self.came_too_late.is_some() || self.may_run_out(terms) || self.may_run_out_of_rnr(terms);
+        self.has_failed() || self.may_fail || may_have_run_out
     }
 
     /// The rule to blame if the QP's state is not what the responses call for.
