@@ -192,7 +192,7 @@ impl Arguments {
 
     /// What follows `key=`.
     pub fn value(&mut self, key: &'static str) -> Option<Word> {
-        self.asked.push(key);
+        self.ask(key)?;
         let is_it = |word: &Word| word.text.strip_prefix(key).is_some_and(|rest| rest.starts_with('='));
         self.rest.iter().position(is_it).map(|index| self.rest.remove(index).after(key.len() + 1))
     }
@@ -202,8 +202,13 @@ impl Arguments {
     }
 
     pub fn flag(&mut self, key: &'static str) -> bool {
-        self.asked.push(key);
-        self.rest.iter().position(|word| word.text == key).map(|index| self.rest.remove(index)).is_some()
+        let index = self.ask(key).and_then(|()| self.rest.iter().position(|word| word.text == key));
+        index.map(|index| self.rest.remove(index)).is_some()
+    }
+
+    /// Notes a key for the error about a word that is left over, if any word is left.
+    fn ask(&mut self, key: &'static str) -> Option<()> {
+        (!self.rest.is_empty()).then(|| self.asked.push(key))
     }
 
     /// Complains of the first word that nothing took.

@@ -73,6 +73,13 @@ fn a_fault_is_found_and_its_reproducer_needs_every_event(#[case] fault: &str) {
 #[case::dead_responder(
     "qp rnr-retry=0\npost send len=8\n<? send-only\n> rnr psn=+0\n> ack psn=+0\npost recv len=8\n> send-only psn=+0"
 )]
+#[case::partial_ack_too_late("qp timeout=10\npost write len=600\nwait 1s\n> ack psn=+0")]
+#[case::middle_opens_a_read(
+    "post write len=8\n<? write-only\n> nak sequence psn=+0\n<? write-only\n> ack psn=+0\npost read len=600\n<? read\n> read-middle psn=+1"
+)]
+#[case::atomic_fails_after_an_ack(
+    "qp retry=0\npost fetch-add\n<? fetch-add\n> ack psn=+0\n> nak sequence psn=+0\n> atomic-ack psn=+0"
+)]
 fn a_legal_turn_is_no_finding(#[case] text: &str) {
     text.parse::<Script>().unwrap();
     for seed in 0..12 {

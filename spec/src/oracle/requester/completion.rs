@@ -1,7 +1,7 @@
 //! Judging the send queue's completions.
 
 use super::resend::UNLIMITED_RNR_RETRIES;
-use super::{Credits, Job, Requester};
+use super::{Credits, Job, Requester, TooLate};
 use crate::control::{Completion, CompletionKind, Setting, Status, Verb};
 use crate::oracle::Finding;
 use crate::oracle::scene::Scene;
@@ -85,7 +85,7 @@ impl Requester {
             scene.report.add(finding);
         }
         self.una = self.una.max(job.end);
-        self.came_too_late = self.came_too_late.filter(|oldest| *oldest >= job.end);
+        self.came_too_late.retain(|late| late.oldest >= job.end);
         if let Credits::Limit { binds_from, .. } = &mut self.credits {
             binds_from.get_or_insert(self.jobs.len());
         }
@@ -101,30 +101,31 @@ impl Requester {
         } else if self.may_fail {
             None
         } else if job.end <= self.una {
-            self.blame_for_acknowledged(job, status, scene).map(|rule| (rule, "success for acknowledged work".into()))
+            Some((self.blame_for_acknowledged(status, scene), "success for acknowledged work".into()))
         } else {
             self.judge_failure(status, scene)
         };
-        if let Some((rule, expected)) = breach {
+        if let Some(memory) = scene.memory.as_deref_mut().filter(|_| job.is_fetch()) {
+            memory.blur(job.work.buffer.into());
+        }
+        let is_late = |late: &TooLate| late.status == status && late.oldest >= job.first;
+        if breach.is_some() && !had_failed && self.came_too_late.iter().any(is_late) {
+            scene.give_up("a retry count ran out before a response could arrive");
+        } else if let Some((rule, expected)) = breach {
             let finding = Finding::new(rule, expected, format!("the {} completed with status {status:?}", job.name()));
             let finding = finding.at(self.psn(job.first));
             if rule == &requester::BAD_RESPONSE_STATUS { scene.report.add(finding) } else { scene.derail(finding) }
         }
     }
 
-    /// The rule that is broken when acknowledged work fails. It may have failed before its response came.
-    fn blame_for_acknowledged(&self, job: &Job, status: Status, scene: &mut Scene<'_>) -> Option<&'static Rule> {
+    /// The rule that is broken when acknowledged work fails.
+    fn blame_for_acknowledged(&self, status: Status, scene: &Scene<'_>) -> &'static Rule {
         let rnr_retry = scene.terms.effective(Setting::RnrRetry).map(|settings| settings.rnr_retry);
-        let ran_out = matches!(status, Status::RetryExceeded | Status::RnrRetryExceeded);
-        Some(match status {
+        match status {
             Status::RnrRetryExceeded if rnr_retry == Some(UNLIMITED_RNR_RETRIES) => &requester::RNR_RETRY_UNLIMITED,
-            _ if ran_out && self.came_too_late.is_some_and(|oldest| oldest >= job.first) => {
-                scene.give_up("a retry count ran out before a response could arrive");
-                return None;
-            }
-            _ if ran_out && self.recovery.reloaded => &requester::RETRY_RELOAD,
+            Status::RetryExceeded | Status::RnrRetryExceeded if self.recovery.reloaded => &requester::RETRY_RELOAD,
             _ => self.doom.map(|doom| doom.rule).or(self.past_suspect).unwrap_or(&requester::COMPLETION),
-        })
+        }
     }
 
     /// The rule that the first error completion breaks, if any, and what was permitted.

@@ -57,6 +57,8 @@ struct Sent {
     answered: u32,
     /// When a positive response first covered it.
     acknowledged_at: Nanos,
+    /// The packets of a READ at which it has been resumed.
+    resumed_at: Vec<i64>,
 }
 
 impl Sent {
@@ -75,6 +77,15 @@ struct Doom {
     index: i64,
     statuses: &'static [Status],
     rule: &'static Rule,
+}
+
+/// A response that may have found a retry count already run out.
+#[derive(Clone, Copy, Debug)]
+struct TooLate {
+    /// The oldest packet when it was sent.
+    oldest: i64,
+    at: Nanos,
+    status: Status,
 }
 
 /// What the peer has said about its receives.
@@ -117,8 +128,8 @@ pub(super) struct Requester {
     suspect: Option<&'static Rule>,
     /// The same for the latest such response, whatever has come since.
     past_suspect: Option<&'static Rule>,
-    /// The oldest packet when a response last came that may have crossed the end of a retry count.
-    came_too_late: Option<i64>,
+    /// The latest such response for each count, until the requester shows that it lived on.
+    came_too_late: Vec<TooLate>,
     /// The rule by which the latest response had to be accepted although it was unusual.
     unusual: Option<&'static Rule>,
     /// When the latest ghost was sent. Work posted while it is in flight could make it valid.
@@ -138,7 +149,7 @@ impl Requester {
     /// Whether the QP may be in Error by now with no sign of it yet.
     pub fn may_have_failed(&self, terms: &super::scene::Terms) -> bool {
         let may_have_run_out =
-            self.came_too_late.is_some() || self.may_run_out(terms) || self.may_run_out_of_rnr(terms);
+            !self.came_too_late.is_empty() || self.may_run_out(terms) || self.may_run_out_of_rnr(terms);
         self.has_failed() || self.may_fail || may_have_run_out
     }
 

@@ -53,8 +53,10 @@ impl Requester {
             asks: bth.ack_request || fetches(bth.opcode),
             answered: 0,
             acknowledged_at: 0,
+            resumed_at: Vec::new(),
         };
         if scene.terms.is_live() {
+            self.came_too_late.retain(|late| scene.at <= late.at + scene.terms.crossing_time());
             self.check_order(index, bth.opcode, scene);
         } else if index < self.cursor {
             self.rewind(index, scene);
@@ -193,6 +195,9 @@ impl Requester {
         first.asks = again.asks;
         if first.opcode == Opcode::READ && again.opcode == Opcode::READ {
             scene.report.exercise(&requester::READ_RESUME);
+            if scene.terms.is_live() && !first.resumed_at.contains(&again.first) {
+                first.resumed_at.push(again.first);
+            }
             let skipped = (again.first - first.first) as u64 * u64::from(scene.terms.mtu.map_or(0, Mtu::bytes));
             let mtu = scene.terms.mtu.map_or(1, Mtu::bytes);
             let fits = first.reth.zip(again.reth).is_some_and(|(whole, part)| {

@@ -1,7 +1,7 @@
 //! What each response entitles and obliges the requester to do.
 
-use super::resend::{Due, Spent, UNLIMITED_RNR_RETRIES};
-use super::{Credits, Doom, Requester};
+use super::resend::{Due, Spent, Timer, UNLIMITED_RNR_RETRIES};
+use super::{Credits, Doom, Requester, TooLate};
 use crate::control::{Quirk, Setting, Status};
 use crate::oracle::Observed;
 use crate::oracle::observed::{answer_to, fetches};
@@ -75,8 +75,15 @@ impl Requester {
         admission.unusual.inspect(|rule| scene.report.exercise(rule));
         if scene.terms.is_live() {
             self.check_overdue(scene);
-            if self.may_run_out(scene.terms) || self.may_run_out_of_rnr(scene.terms) {
-                self.came_too_late = Some(self.una);
+            // A failure that a resend has followed did not end its count.
+            let is_pending = self.recovery.naks > 0 || Timer::of(scene.terms) != Timer::Off;
+            let counts = [
+                (Status::RetryExceeded, is_pending && self.may_run_out(scene.terms)),
+                (Status::RnrRetryExceeded, self.recovery.rnr_naks > 0 && self.may_run_out_of_rnr(scene.terms)),
+            ];
+            for (status, _) in counts.into_iter().filter(|(_, may_be_out)| *may_be_out) {
+                self.came_too_late.retain(|late| late.status != status);
+                self.came_too_late.push(TooLate { oldest: self.una, at: scene.at, status });
             }
         }
         self.recovery.timer_ceiling = scene.at;
@@ -176,12 +183,17 @@ impl Requester {
         let (part, span) = ((index - sent.first) as u32, self.jobs[job].data_of(index, mtu));
         let (position, wanted) = (opcode.position(), Position::of(part, sent.count));
         let was_resumed = self.recovery.has_resent && sent.opcode == Opcode::READ;
+        // Whether a First or Only may stand in mid-READ depends on where the requester resumed it.
+        let restarts = was_resumed && part > 0 && position.starts();
+        self.may_fail |= restarts && !sent.resumed_at.contains(&index);
         let fault: Option<(&Rule, &[Status])> =
             if !fetches(sent.opcode) || opcode.operation() != Some(answer_to(sent.opcode)) {
                 Some((&requester::BAD_RESPONSE, &[Status::BadResponse]))
             } else if position.ends() != wanted.ends() {
                 Some((&requester::BAD_RESPONSE, &[Status::BadResponse, Status::LocalLength]))
-            } else if position != wanted && !was_resumed {
+            } else if position != wanted && !restarts && len != span.len {
+                Some((&requester::BAD_RESPONSE, &[Status::BadResponse, Status::LocalLength]))
+            } else if position != wanted && !restarts {
                 Some((&requester::BAD_RESPONSE, &[Status::BadResponse]))
             } else if sent.opcode == Opcode::READ && len != span.len {
                 Some((&requester::READ_LENGTH, &[Status::LocalLength]))
