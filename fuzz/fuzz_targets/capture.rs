@@ -7,7 +7,7 @@ use rocedrill::capture::{Options, Source, check, decode, to_case};
 fuzz_target!(|file: &[u8]| {
     let source = || Source::Memory(file.into());
     // The length picks among the ways to read it, so that a seed stays a plain capture.
-    let options = Options { complete: file.len() % 2 == 0, plots: true, ..Options::default() };
+    let options = Options { complete: file.len().is_multiple_of(2), plots: true, ..Options::default() };
     match file.len() / 2 % 4 {
         0 => drop(check(vec![source()], &options).html(4)),
         1 => drop(check(vec![source()], &options).text(4)),

@@ -2,9 +2,12 @@
 
 use std::fmt::Display;
 use std::fs;
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
+
+/// Some twenty times the results of the whole catalogue on six routes.
+const MAX_TEXT_MIB: u64 = 256;
 
 /// What is wrong with a file, with its name and, if known, the line.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -55,7 +58,12 @@ pub(crate) fn decode(path: &Path, bytes: &[u8]) -> Result<String, FileError> {
 
 /// Reads a file through [`decode`].
 pub(crate) fn read_text(path: &Path) -> Result<String, FileError> {
-    decode(path, &fs::read(path).map_err(|error| FileError::new(path, error))?)
+    let mut bytes = Vec::new();
+    let read = fs::File::open(path).and_then(|file| file.take(MAX_TEXT_MIB << 20 | 1).read_to_end(&mut bytes));
+    if read.map_err(|error| FileError::new(path, error))? as u64 > MAX_TEXT_MIB << 20 {
+        return Err(FileError::new(path, format!("a file may have at most {MAX_TEXT_MIB} MiB")));
+    }
+    decode(path, &bytes)
 }
 
 /// A relative path for a name such as a case's id, which may be any path and must not lead out of a folder.

@@ -1,36 +1,25 @@
 //! A conformance and fuzz test suite for RoCE.
-
-pub use roce_spec as spec;
+//!
+//! To judge your own stack, implement [`target::Link`] and [`target::Control`], and hand them to a [`runner::Bench`] or
+//! a [`fuzzing::Campaign`]. [`capture::check`] judges a packet capture. The protocol itself is in [`spec`].
 
 pub mod baseline;
-
 pub mod capture;
-
 pub mod cli;
-
-mod file;
-pub use file::FileError;
-
-pub mod control;
-pub mod fuzzing;
-
-pub mod golden;
-
+mod control;
 mod doctor;
-
-pub mod lab;
-
+mod file;
+pub mod fuzzing;
+pub mod golden;
+mod lab;
 pub mod link;
-
 pub mod notation;
-
 pub mod pcap;
 pub mod report;
-
 pub mod runner;
-
 pub mod simulate;
-
 pub mod target;
-
 pub mod vectors;
+
+pub use file::FileError;
+pub use roce_spec as spec;

@@ -2,19 +2,11 @@
 #![forbid(unsafe_code)]
 
 pub mod congestion;
-
 pub mod control;
-
 pub mod endpoint;
-
 pub mod fabric;
-
 pub mod generate;
-
 pub mod oracle;
-
 pub mod rules;
-
 pub mod time;
-
 pub mod wire;

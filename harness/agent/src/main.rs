@@ -24,7 +24,7 @@ type Result<T> = std::result::Result<T, String>;
 
 /// Answers rocedrill's control requests, one JSON line each, on standard input and output.
 #[derive(Parser)]
-#[command(version)]
+#[command(version, after_help = "Example, in a target file:\n  command = \"ssh dut rocedrill-agent --device mlx5_0\"")]
 struct Options {
     /// The RDMA device, if there is more than one
     #[arg(long, value_name = "NAME")]

@@ -58,7 +58,7 @@ pub fn to_case(source: Source, options: &Options) -> (Option<String>, Summary) {
             let answered = flows[id].peer;
             unpaired
                 .extract_if(.., |(flow, _)| Some(*flow) == answered)
-                .for_each(|(flow, request)| drop(keep(flow, request)));
+                .for_each(|(flow, request)| _ = keep(flow, request));
             let is_refusal = headers.aeth.is_some_and(|aeth| aeth.syndrome == Syndrome::Nak(Nak::Invalid));
             if let Some(side) = sides.iter_mut().find(|side| is_refusal && side.0.is_some() && side.0 == answered) {
                 side.2.get_or_insert(bth.psn);

@@ -1,6 +1,7 @@
 //! The command line. Each command has a file, with its `Args` and a `run` function.
 
 mod check;
+mod completions;
 mod corpus;
 mod decode;
 mod differential;
@@ -23,9 +24,13 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+macro_rules! examples {
+    ($($line:literal),+) => { concat!("Examples:", $("\n  rocedrill ", $line),+) };
+}
+
 /// A conformance and fuzz test suite for RoCE.
 #[derive(Parser)]
-#[command(name = "rocedrill", version)]
+#[command(name = "rocedrill", version, after_help = examples!("run", "check fabric.pcap", "help run"))]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -34,33 +39,52 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run conformance cases against a target
+    #[command(after_help = examples!("run responder/sequence --framing ipv4", "run --target dut.toml --baseline known.toml --html report.html"))]
     Run(Box<run::Args>),
     /// Judge a packet capture, and summarise each connection in it
+    #[command(after_help = examples!("check fabric.pcap --link-speed 100Gbps --html fabric.html"))]
     Check(check::Args),
     /// Print a packet capture in the notation, or make a case of one connection
+    #[command(after_help = examples!("decode fabric.pcap --qp 0x11 --case > again.drill"))]
     Decode(decode::Args),
     /// Hold made-up conversations with a target, and shrink each finding to a script
+    #[command(after_help = examples!("fuzz --fault ghost-ack-completes --findings 1", "fuzz --target dut.toml --time 600 --baseline known.toml"))]
     Fuzz(fuzz::Args),
     /// Write seeds and dictionaries for libFuzzer and AFL++
+    #[command(after_help = examples!("corpus --out corpus"))]
     Corpus(corpus::Args),
     /// Feed frames to another decoder, and report the fields that it reads otherwise
+    #[command(after_help = examples!("differential tshark", "differential -- ./my-decoder --json"))]
     Differential(differential::Args),
     /// List the cases, rules or seeded faults, one a line
+    #[command(after_help = examples!("list rules"))]
     List(list::Args),
     /// Show a rule with its source, a case with its script, or a seeded fault
+    #[command(after_help = examples!("explain rc.requester.ghost-ack"))]
     Explain(explain::Args),
     /// Merge the shards of a run, or set several targets side by side
+    #[command(after_help = examples!("report old.json new.json --html both.html"))]
     Report(report::Args),
     /// Export stimulus and permitted responses as pcap, hex and JSON
+    #[command(after_help = examples!("vectors responder/write --out vectors --address 0x10000 --rkey 0x1234 \\\n    \
+         --mac 02:00:00:00:00:02 --ip 192.0.2.2 --qpn 17 \\\n    \
+         --peer-mac 02:00:00:00:00:01 --peer-ip 192.0.2.1 --peer-qpn 18"))]
     Vectors(vectors::Args),
     /// Simulate a fabric under congestion, and write plots, a CSV and a pcap
+    #[command(after_help = examples!("simulate incast --set hosts.sender.count=4 --out out"))]
     Simulate(simulate::Args),
     /// Prepare the Linux guests behind `--target lab`
+    #[command(after_help = examples!("lab setup"))]
     Lab(lab::Args),
     /// Check a target step by step, and say what to mend
+    #[command(after_help = examples!("doctor --target dut.toml"))]
     Doctor(doctor::Args),
     /// Be a target: the reference endpoint on an interface, or as a simulator
+    #[command(after_help = examples!("serve --interface veth1 --address 192.0.2.2"))]
     Serve(serve::Args),
+    /// Print a completion script for a shell
+    #[command(after_help = examples!("completions bash > rocedrill.bash"))]
+    Completions(completions::Args),
 }
 
 /// How a command that did its job ends.
@@ -116,6 +140,7 @@ pub fn main() -> ExitCode {
         Command::Lab(args) => lab::run(args),
         Command::Doctor(args) => doctor::run(args),
         Command::Serve(args) => serve::run(args),
+        Command::Completions(args) => completions::run(args),
     };
     ExitCode::from(outcome.unwrap_or_else(|Error(message)| {
         // With standard error closed too, the status is all that can be said.

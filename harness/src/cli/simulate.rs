@@ -32,8 +32,8 @@ pub(super) fn run(args: Args) -> Result<Exit, Error> {
     let Some(path) = &args.scenario else { return list() };
     let text = match path.to_str().and_then(simulate::built_in) {
         Some(text) => text.into(),
-        None => fs::read_to_string(path)
-            .map_err(|error| Error::at(path)(format!("{error}; `rocedrill simulate` lists the built-in scenarios")))?,
+        None => crate::file::read_text(path)
+            .map_err(|error| Error(format!("{error}; `rocedrill simulate` lists the built-in scenarios")))?,
     };
     if args.show {
         return print(&text).map(|()| Exit::Success);

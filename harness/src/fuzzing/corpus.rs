@@ -13,7 +13,8 @@ use roce_spec::wire::dcbx::{self, Application, Dcbx, Ets, Tlv};
 use roce_spec::wire::mac_control::{self, MacControl};
 use roce_spec::wire::{FrameView, Framing, Mac, Opcode, Psn, ROCE_PORT, ROCE_V1_ETHER_TYPE};
 
-use crate::runner::{Bench, Options, catalogue, to_pcap};
+use crate::pcap::to_pcap;
+use crate::runner::{Bench, Options, catalogue};
 use crate::target::{Control, OpenOptions, Target, TargetError, reference_device};
 
 /// Fuzzers slow down on long seeds.

@@ -1,7 +1,8 @@
 //! What a script needs of a target, inferred from its lines.
 
 use enumset::EnumSet;
-use roce_spec::control::{Access, Capabilities, CmAction, Feature, Verb, Work};
+use roce_spec::control::{Access, Capabilities, CmAction, Feature, Quirk, Verb, Work};
+use roce_spec::rules::requester;
 use roce_spec::wire::mac_control::MacControl;
 use roce_spec::wire::{Header, Nak, Opcode, Operation, Service, Syndrome};
 
@@ -16,6 +17,9 @@ impl Variant {
         if !lacking.is_empty() {
             let names: Vec<_> = lacking.iter().map(|feature| word(&feature)).collect();
             return Some(format!("the target lacks {}", names.join(", ")));
+        }
+        if capabilities.quirks.contains(Quirk::SelectiveRepeat) && self.rules.contains(&&requester::GO_BACK_N) {
+            return Some("the target declares selective repeat".into());
         }
         if self.qps.len() > capabilities.max_qps as usize {
             return Some(format!("it needs {} QPs, and the target has {}", self.qps.len(), capabilities.max_qps));

@@ -64,7 +64,7 @@ impl<'a> Section<'a> {
         self.rules.iter().filter_map(|rule| findings.iter().find(|f| f.rule == *rule && f.level > Level::Note))
     }
 
-    /// The requirement, the permitted outcomes and what happened, as labelled lines.
+    /// The labelled lines of a failure: its rule, what that allows, and what the target did.
     pub fn facts(&self) -> Vec<(&'static str, String)> {
         let mut facts = Vec::new();
         for finding in self.findings() {

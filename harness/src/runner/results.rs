@@ -153,9 +153,9 @@ pub struct TraceLine {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Verdict {
-    /// The target declares that it lacks what the case needs.
+    /// The case needs something that the target does not declare.
     Unsupported,
-    /// The rule was put to the test and held.
+    /// Each rule that the case names was tested, and none was broken.
     Pass,
     /// A recommendation, or a thinly sourced rule, was broken.
     Warn,

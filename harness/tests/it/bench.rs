@@ -1,6 +1,6 @@
 //! Targets for tests: the reference endpoint, plain or behind something that goes wrong.
 
-use roce_spec::control::{Reply, Request};
+use roce_spec::control::{Capabilities, Reply, Request};
 use roce_spec::endpoint::Device;
 use rocedrill::runner::{Bench, Case, CaseResult, Options, Results, Verdict};
 use rocedrill::target::{Control, OpenOptions, Target, TargetError, open, reference_device};
@@ -22,6 +22,17 @@ impl<F: FnMut(&mut Device, &Request) -> Result<Reply, TargetError>> Control for 
 pub fn behind(serve: impl FnMut(&mut Device, &Request) -> Result<Reply, TargetError> + 'static) -> Bench {
     let (device, routes) = reference_device(&OpenOptions::default()).unwrap();
     Bench::new(Target::stepped("test", Wrapped(device, serve), routes), Options::default()).unwrap()
+}
+
+/// The reference endpoint, declaring other capabilities than it has.
+pub fn declaring(edit: fn(&mut Capabilities)) -> Bench {
+    behind(move |device, request| {
+        let mut reply = device.request(request);
+        if let Reply::Hello { capabilities, .. } = &mut reply {
+            edit(capabilities);
+        }
+        Ok(reply)
+    })
 }
 
 pub fn run(bench: &mut Bench, cases: &[Case]) -> Results {

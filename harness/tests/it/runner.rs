@@ -12,7 +12,7 @@ use rocedrill::runner::{Bench, Case, catalogue, select};
 use rocedrill::target::{Control, Link, Target, TargetError, Timing, reference_device};
 use rstest::rstest;
 
-use crate::bench::{assert_none, behind, reference, run, run_text, with_verdict};
+use crate::bench::{assert_none, behind, declaring, reference, run, run_text, with_verdict};
 
 const WRITE: &str = "region buf size=64 access=write\n> write-only psn=+0 va=buf len=8 fill=1 ackreq\n";
 
@@ -33,16 +33,6 @@ fn editing(mut edit: impl FnMut(&mut Vec<u8>) -> bool + 'static) -> Bench {
                 return Ok(reply);
             }
         }
-    })
-}
-
-fn declaring(edit: fn(&mut Capabilities)) -> Bench {
-    behind(move |device, request| {
-        let mut reply = device.request(request);
-        if let Reply::Hello { capabilities, .. } = &mut reply {
-            edit(capabilities);
-        }
-        Ok(reply)
     })
 }
 

@@ -1,4 +1,4 @@
-//! The verbs-like requests and replies that every target's control speaks.
+//! The control protocol: requests modelled on verbs, and their replies.
 //!
 //! Between processes each is one line of JSON, and each request gets exactly one reply.
 

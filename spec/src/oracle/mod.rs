@@ -1,5 +1,5 @@
-//! The oracle. It judges and never plays: it reads timed events, tracks what the target must and may do next,
-//! and reports the rules that were broken. A rule fires only on what is known.
+//! The oracle. From timed events it works out what a target owes and what it is allowed, and reports the rules that
+//! were broken. It sends nothing, and applies no rule for which it knows too little.
 //!
 //! [`Oracle`] follows a live target, whose control tells it nearly everything. [`QpJudge`] and [`judge_frame`]
 //! apply the same rules to a capture.

@@ -16,8 +16,8 @@ rules! {
     QKEY "cm.qkey" Must CrossChecked "C9-49, C9-50" "a packet to QP 1 with a Q_Key other than 0x80010000 is dropped";
     READY_AT_REPLY "cm.ready-at-reply" Must SecondHand "chapter 12" "the passive QP takes packets once its REP has left, with or without an RTU";
     STARTING_PSN "cm.starting-psn" Must CrossChecked "12.7.31"
-        "the starting PSN in a message is the one its sender expects, so each side sends from its peer's value";
-    PEER_SETTINGS "cm.peer-settings" Must SecondHand "chapter 12" "the retry counts and the ACK timeout in a message are for its receiver's QP";
+        "each side begins to send at the PSN that its peer named, and expects the one that it named itself";
+    PEER_SETTINGS "cm.peer-settings" Must SecondHand "chapter 12" "each side programs its QP with the retry counts and ACK timeout that its peer sent";
     DEPTH "cm.depth" Must SecondHand "chapter 12" "the initiator depth in a REP does not exceed the responder resources in the REQ";
     RESEND "cm.resend" Must CrossChecked "chapter 12" "an unanswered REQ or REP is resent after the response timeout in the REQ, and at most 5% sooner";
     RESEND_UNCHANGED "cm.resend-unchanged" Must SecondHand "chapter 12" "a resent REQ or REP is unchanged";

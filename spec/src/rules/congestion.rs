@@ -1,13 +1,13 @@
 //! Rules for congestion management and flow control. Each holds only for a target that declares the feature.
 
 rules! {
-    NOTIFY "cnp.notify" Must FirstHand "CA17-44" "a valid packet with ECN 11 draws a CNP, which may stand for several marks";
+    NOTIFY "cnp.notify" Must FirstHand "CA17-44" "a congestion mark on a good packet draws a CNP, which may stand for several marks";
     CNP_DESTINATION "cnp.destination" Must FirstHand "CA17-44" "a CNP goes to the address and QP that sent the marked packet";
     CNP_FORMAT "cnp.format" Must FirstHand "A17 Figure 6"
         "a CNP has SE, MigReq and PSN 0, the marked packet's partition, and 16 zero bytes";
     UNPROMPTED "cnp.unprompted" Should Implementation "DCQCN 3.1" "a packet that is invalid or has no mark draws no CNP";
     PACING "cnp.pacing" Should Implementation "DCQCN 3.1" "the CNPs of a QP are no closer than the declared interval";
-    SLOWS "rate.slows" Must FirstHand "CA17-45" "a CNP lowers the sending rate of the QP that it names";
+    SLOWS "rate.slows" Must FirstHand "CA17-45" "a QP sends more slowly after a CNP addressed to it";
     RECOVERS "rate.recovers" Should FirstHand "CA17-46" "the rate rises again once CNPs stop";
     RATE_ISOLATION "rate.isolation" Should Implementation "DCQCN 3.1" "a CNP slows no QP but the one that it names";
     CURVE "rate.curve" Should Implementation "DCQCN 3.1" "after a CNP the rate stays within 15% of the declared algorithm's";
@@ -19,6 +19,6 @@ rules! {
     MALFORMED "pause.malformed" Must SecondHand "802.3 Annex 31B"
         "a MAC Control frame with another opcode or destination pauses nothing";
     OTHER_PRIORITIES "pfc.other-priorities" Must SecondHand "802.1Qbb" "a PFC frame stops only the priorities that it names";
-    ENABLE_BIT "pfc.enable-bit" Must SecondHand "802.1Qbb" "a PFC time whose enable bit is clear does nothing";
+    ENABLE_BIT "pfc.enable-bit" Must SecondHand "802.1Qbb" "PFC pauses a priority only if the frame enables it";
     PRIORITY "pfc.priority" Must CrossChecked "Annex A17" "a QP's frames carry its service level in their tag, and its DSCP";
 }

@@ -3,7 +3,7 @@
 rules! {
     ICRC "frame.icrc" Must FirstHand "CA17-22"
         "the ICRC is the CRC-32 of the masked headers, payload and pad, least significant byte first";
-    NETWORK_HEADER "frame.network-header" Must FirstHand "CA17-3, -10, -16, -27"
+    NETWORK_HEADER "frame.network-header" Must FirstHand "CA17-3, -10, -16, -27; RFC 1122 3.2.1.2"
         "the IP header or GRH has the right version, next header and checksum, and no options";
     LENGTHS "frame.lengths" Must FirstHand "CA17-6, -15, -21" "the IP, GRH and UDP lengths run to the end of the ICRC";
     DONT_FRAGMENT "frame.dont-fragment" Must FirstHand "CA17-7, -8" "an IPv4 packet has DF set and is no fragment";
@@ -23,5 +23,5 @@ rules! {
         "First and Middle carry one path MTU, Last 1 byte to one, Only up to one, and other packets nothing";
     OPCODE "frame.opcode" Must CrossChecked "C9-2" "a QP sends only defined opcodes of its service, with all their headers";
     UNRELIABLE_ACK_REQUEST "frame.unreliable-ack-request" Should CrossChecked "9.2" "AckReq is clear on UC and UD";
-    MIGRATION "frame.migration" May SecondHand "17.2.8.1" "MigReq is 1 when path migration is not in use";
+    MIGRATION "frame.migration" May SecondHand "17.2.8.1" "a QP with no alternate path sets MigReq";
 }

@@ -2,7 +2,7 @@
 
 rules! {
     DROP_ICRC "drop.icrc" Must FirstHand "CA17-24" "a packet with a wrong ICRC is dropped";
-    DROP_NETWORK_HEADER "drop.network-header" Must FirstHand "CA17-24, -27"
+    DROP_NETWORK_HEADER "drop.network-header" Must FirstHand "CA17-24, -27; RFC 1122 3.2.1.2"
         "a v2 packet with a wrong IP version, protocol or checksum is dropped";
     DROP_IP_OPTIONS "drop.ip-options" Must FirstHand "CA17-3, -24" "an IPv4 packet whose header length is not 5 is dropped";
     DROP_IP_FLAGS "drop.ip-flags" Must FirstHand "CA17-7, -24" "an IPv4 packet whose flags are not just DF is dropped";
@@ -16,7 +16,7 @@ rules! {
     DROP_QP_STATE "drop.qp-state" Must CrossChecked "C9-39, C10-41.2.1" "a QP in Reset, Init or Error drops every packet";
     DROP_SERVICE "drop.service" Must CrossChecked "C9-38" "a packet of another transport service is dropped";
     DROP_ADDRESS "drop.address" Must FirstHand "A17.4.4.2, C9-47.1.1" "a packet whose addresses are not the connection's is dropped";
-    DROP_ROCE_VERSION "drop.roce-version" Must FirstHand "CA17-41" "a v1 packet to a v2 connection, or the reverse, is dropped";
+    DROP_ROCE_VERSION "drop.roce-version" Must FirstHand "CA17-41" "a packet of the other RoCE version than its connection's is dropped";
     DROP_PKEY "drop.pkey" Must CrossChecked "C9-43"
         "a packet of another partition, or from a limited member to another, is dropped";
     DROP_TRUNCATED "drop.truncated" Must Implementation "C9-2"

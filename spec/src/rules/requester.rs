@@ -3,7 +3,7 @@
 rules! {
     FIRST_PSN "rc.requester.first-psn" Must CrossChecked "C9-61" "the first packet of a connection has the agreed PSN";
     PSN_SEQUENCE "rc.requester.psn-sequence" Must CrossChecked "C9-65, C9-66" "PSNs rise by one a packet, and by the number of responses for a READ";
-    SEGMENTATION "rc.requester.segmentation" Must CrossChecked "C9-13, C9-25" "messages go out in posting order, never interleaved, and cut at the path MTU";
+    SEGMENTATION "rc.requester.segmentation" Must CrossChecked "C9-13, C9-25" "work is sent one message after another, as it was posted, and cut at the path MTU";
     HEADERS "rc.requester.headers" Must CrossChecked "C9-2, C9-4"
         "a request carries the address, key, length, operands, immediate data and SE bit that were posted";
     PAYLOAD "rc.requester.payload" Must CrossChecked "C9-13" "a request carries the data that was posted";
@@ -17,8 +17,8 @@ rules! {
         "only its own responses complete a READ or an atomic, never a plain or later ACK";
     RETURNED_DATA "rc.requester.returned-data" Must CrossChecked "C9-30" "a READ or an atomic puts what was returned in its buffer";
     DUPLICATE_RESPONSE "rc.requester.duplicate-response" Must CrossChecked "C9-138, C9-145" "a response to what is already acknowledged is dropped";
-    GHOST_ACK "rc.requester.ghost-ack" Must CrossChecked "C9-136" "a response beyond the last PSN sent is dropped";
-    ACK_DURING_RESEND "rc.requester.ack-during-resend" Must CrossChecked "9.7.6.1.1" "an ACK ahead of the resend point, but within what was sent, is valid";
+    GHOST_ACK "rc.requester.ghost-ack" Must CrossChecked "C9-136" "a response to a PSN that was never sent has no effect";
+    ACK_DURING_RESEND "rc.requester.ack-during-resend" Must CrossChecked "9.7.6.1.1" "an ACK for anything once sent counts, even if the resends have not reached it";
     GO_BACK_N "rc.requester.go-back-n" Must CrossChecked "C9-137" "on a sequence NAK, the packet that it names and all after it are resent";
     NEEDLESS_RESEND "rc.requester.needless-resend" Must CrossChecked "C9-140" "with the timer off, only a NAK or a passed-over READ or atomic causes a resend";
     TIMEOUT_RESEND "rc.requester.timeout-resend" Must CrossChecked "C9-137, C9-139" "on a timeout, everything from the oldest unacknowledged packet is resent";
@@ -26,7 +26,7 @@ rules! {
     TIMEOUT_LATE "rc.requester.timeout-late" Must SecondHand "C9-139, C9-141" "a timeout comes within four periods of the last progress, whatever was dropped meanwhile";
     RESEND_UNCHANGED "rc.requester.resend-unchanged" Must CrossChecked "C9-137" "a resent packet keeps its opcode, headers and data";
     READ_RESUME "rc.requester.read-resume" Must CrossChecked "9.4.4" "a resumed READ stays inside the original, and keeps each byte on its PSN";
-    RNR_WAIT "rc.requester.rnr-wait" Must CrossChecked "C9-130" "after an RNR NAK the requester waits at least the coded time";
+    RNR_WAIT "rc.requester.rnr-wait" Must CrossChecked "C9-130" "no resend follows an RNR NAK until its timer code has run out";
     RNR_RESEND "rc.requester.rnr-resend" Must CrossChecked "C9-128" "after an RNR wait, the refused packet and all after it are resent";
     RETRY_LIMIT "rc.requester.retry-limit" Must CrossChecked "C9-142, C9-143"
         "after as many fruitless resends as the retry count, the oldest request fails and the QP goes to Error";
@@ -41,7 +41,7 @@ rules! {
     RESERVED_NAK "rc.requester.reserved-nak" Must CrossChecked "C9-120, C9-135" "a NAK with a reserved code is dropped";
     BAD_RESPONSE "rc.requester.bad-response" Must CrossChecked "Table 59" "a response of the wrong kind at the expected PSN fails the request and the QP";
     BAD_RESPONSE_STATUS "rc.requester.bad-response-status" Must SecondHand "Table 59" "the status for a response of the wrong kind is BAD_RESP_ERR";
-    READ_LENGTH "rc.requester.read-length" Must CrossChecked "Table 59" "a READ response with too much or too little data fails the READ with LOC_LEN_ERR";
+    READ_LENGTH "rc.requester.read-length" Must CrossChecked "Table 59" "a READ whose response has the wrong length fails with LOC_LEN_ERR";
     MAX_RD_ATOMIC "rc.requester.max-rd-atomic" Must CrossChecked "9.4.4" "no more READs and atomics are pending than max_rd_atomic";
     FENCE "rc.requester.fence" Must CrossChecked "C9-31" "a fenced request waits for every earlier READ and atomic";
     CREDITS "rc.requester.credits" Must SecondHand "C9-160 to C9-163" "beyond its credits, a SEND goes no further than one packet with AckReq";

@@ -51,17 +51,17 @@ rules! {
         "a SEND with a key that cannot be invalidated fails the QP, and its receive does not succeed";
     FLUSH "rc.responder.flush" Must FirstHand "oA19-5, oA19-13" "a FLUSH has its region checked even at length 0, and is answered by an empty READ response";
     ATOMIC_WRITE "rc.responder.atomic-write" Must Implementation "oA19-28" "an aligned 8-byte ATOMIC WRITE is answered by an empty READ response";
-    ESTABLISHED "rc.responder.established" Should CrossChecked "C11-35" "the first good packet in RTR raises the communication-established event";
+    ESTABLISHED "rc.responder.established" Should CrossChecked "C11-35" "a QP in RTR reports that communication is established once it accepts a packet";
     DUPLICATE_NOT_EXECUTED "rc.responder.duplicate-not-executed" Must CrossChecked "C9-103, C9-105" "a duplicate writes no memory and uses no receive";
     DUPLICATE_ACK "rc.responder.duplicate-ack" Must CrossChecked "C9-105"
         "a duplicate SEND or WRITE with AckReq is acknowledged, at its own PSN or a later completed one";
-    DUPLICATE_NEVER_NAKED "rc.responder.duplicate-never-naked" Must CrossChecked "C9-106, C9-108" "a duplicate never earns a NAK; a faulty one is dropped";
+    DUPLICATE_NEVER_NAKED "rc.responder.duplicate-never-naked" Must CrossChecked "C9-106, C9-108" "whatever is wrong with a duplicate, it draws no NAK";
     DUPLICATE_READ "rc.responder.duplicate-read" Must CrossChecked "C9-107" "a repeated or resumed READ is executed again, and answered from its own PSN";
     DUPLICATE_ATOMIC "rc.responder.duplicate-atomic" Must CrossChecked "o9-66, o9-67"
         "a duplicate atomic gets its first answer, or none if there is none to give, and is not executed";
     MSN "rc.responder.msn" Must FirstHand "C9-147, C9-148" "every AETH carries the number of new messages completed";
     CREDITS "rc.responder.credits" Must CrossChecked "C9-157.2.1" "a credit code promises no more receives than were posted";
-    ERROR_STATE "rc.responder.error-state" Must CrossChecked "Tables 61, 62" "a fatal NAK puts the QP in Error, and nothing else that arrives does";
+    ERROR_STATE "rc.responder.error-state" Must CrossChecked "Tables 61, 62" "a fatal NAK leaves the QP in Error; a dropped, duplicate or out-of-order request never does";
     ERROR_FLUSH "rc.responder.error-flush" Must CrossChecked "C10-42" "a QP in Error completes its receives in error, all but the one in use as flushed";
     CREDITS_GIVEN "rc.responder.credits-given" May CrossChecked "C9-150.2.1" "a QP with its own receive queue sends real credits";
     ERROR_EVENT "rc.responder.error-event" May SecondHand "C9-222.1.1" "a refusal that uses no receive raises an asynchronous event";

@@ -19,7 +19,7 @@ use roce_spec::wire::{FrameView, Opcode};
 use serde_json::Value;
 
 use crate::notation::closest;
-use crate::runner::to_pcap;
+use crate::pcap::to_pcap;
 
 /// A decoder may print this much for each frame.
 const MAX_BYTES_PER_FRAME: u64 = 16 << 10;

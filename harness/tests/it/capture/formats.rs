@@ -10,6 +10,8 @@ use rstest::rstest;
 
 use super::*;
 
+type Writer = fn(&[(Nanos, Vec<u8>)]) -> Vec<u8>;
+
 fn words(big_endian: bool, words: &[u32]) -> Vec<u8> {
     words.iter().flat_map(|word| if big_endian { word.to_be_bytes() } else { word.to_le_bytes() }).collect()
 }
@@ -80,7 +82,7 @@ fn assert_reads_as_plain(summary: &Summary) {
 #[case::pcapng(pcapng)]
 #[case::gzip(|frames: &[_]| in_two_members(frames, gzip))]
 #[case::zstd(|frames: &[_]| in_two_members(frames, zstd))]
-fn every_format_reads_alike(#[case] write: fn(&[(Nanos, Vec<u8>)]) -> Vec<u8>) {
+fn every_format_reads_alike(#[case] write: Writer) {
     assert_reads_as_plain(&check_file(write(&lossy().frames)));
 }
 
@@ -143,7 +145,7 @@ fn records_that_straddle_blocks_are_all_read() {
 #[case::pcapng(pcapng)]
 #[case::gzip(|frames: &[_]| gzip(&pcap(frames)))]
 #[case::zstd(|frames: &[_]| [zstd(&pcap(frames)[..1000]), zstd(&pcap(frames)[1000..])].concat())]
-fn a_cut_file_is_judged_up_to_the_cut(#[case] write: fn(&[(Nanos, Vec<u8>)]) -> Vec<u8>) {
+fn a_cut_file_is_judged_up_to_the_cut(#[case] write: Writer) {
     let mut file = write(&lossy().frames);
     file.truncate(file.len() - 20);
     let summary = check_file(file);

@@ -6,7 +6,7 @@ mod formats;
 mod reference;
 
 use rocedrill::capture::{Options, Source, Summary, check};
-use rocedrill::runner::to_pcap;
+use rocedrill::pcap::to_pcap;
 use rocedrill::spec::rules::Level;
 use rocedrill::spec::time::{MICROSECOND, Nanos};
 use rocedrill::spec::wire::*;

@@ -2,7 +2,7 @@
 
 use super::resend::Timer;
 use super::{Credits, Requester};
-use crate::control::Feature;
+use crate::control::{Feature, Quirk};
 use crate::oracle::Finding;
 use crate::oracle::scene::{Scene, Terms};
 use crate::rules::{Rule, requester};
@@ -28,11 +28,11 @@ impl Requester {
         if let Some(due) = recovery.due {
             return Some(Owed { rule: due.rule, what: "a resend", index: due.index, is_timeout: false, at: due.at });
         }
-        let awaits_response = self.outstanding().any(|sent| sent.first < self.cursor.max(self.reach) && sent.asks);
+        let awaits_response = self.awaits_response();
         let is_clear = self.una == self.reach && !self.may_fail;
         if is_clear && !awaits_response {
             let resend_point = self.cursor.max(self.reach);
-            if resend_point < self.next {
+            if resend_point < self.next && !terms.quirks.contains(Quirk::SelectiveRepeat) {
                 return owe(recovery.cause(), "a resend of the packets that follow", resend_point);
             }
             if let Some(place) = self.job_at(self.next) {
@@ -67,6 +67,10 @@ impl Requester {
         }
     }
 
+    fn awaits_response(&self) -> bool {
+        self.outstanding().any(|sent| sent.first < self.cursor.max(self.reach) && sent.asks)
+    }
+
     /// A response ends the wait for a timeout, but does not excuse one that was overdue by then.
     pub(super) fn check_overdue(&self, scene: &mut Scene<'_>) {
         let is_overdue = |owed: &Owed| owed.is_timeout && owed.at + scene.terms.crossing_time() < scene.at;
@@ -93,6 +97,10 @@ impl Requester {
             scene.report.exercise(&requester::ACK_REQUEST);
         }
         self.blur_unfinished(scene);
+        let has_more = self.cursor < self.next || self.job_at(self.next).is_some();
+        if has_more && self.awaits_response() && !self.has_failed() {
+            scene.report.diverted.get_or_insert("the target waits for a response before it sends more");
+        }
         // Where the control cannot show a failure, silence is all that running out of retries looks like.
         let may_hide_failure = self.may_have_failed(scene.terms)
             && !scene.terms.declares(Feature::QpState)

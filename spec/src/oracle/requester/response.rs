@@ -189,9 +189,7 @@ impl Requester {
         let fault: Option<(&Rule, &[Status])> =
             if !fetches(sent.opcode) || opcode.operation() != Some(answer_to(sent.opcode)) {
                 Some((&requester::BAD_RESPONSE, &[Status::BadResponse]))
-            } else if position.ends() != wanted.ends() {
-                Some((&requester::BAD_RESPONSE, &[Status::BadResponse, Status::LocalLength]))
-            } else if position != wanted && !restarts && len != span.len {
+            } else if position.ends() != wanted.ends() || position != wanted && !restarts && len != span.len {
                 Some((&requester::BAD_RESPONSE, &[Status::BadResponse, Status::LocalLength]))
             } else if position != wanted && !restarts {
                 Some((&requester::BAD_RESPONSE, &[Status::BadResponse]))

@@ -354,7 +354,7 @@ impl Responder {
         let is_forgotten = !scene.terms.is_live() && self.proven().is_some_and(|proven| psn.since(proven.expected) < 0);
         let just_before = |extent: &Extent| extent.psn + extent.count == psn;
         let rule = match replay {
-            _ if is_forgotten => return,
+            _ if is_forgotten || self.read_running_off(psn, scene).is_some() => return,
             // A responder may serve a duplicate READ that it does not remember, since that changes nothing.
             Some(replay)
                 if packet.headers.original.is_none() && answer_to(replay.opcode) == Operation::ReadResponse =>

@@ -290,7 +290,7 @@ impl Responder {
         }
         let footprint = self.context(scene).footprint(*before, arrival);
         let Some(memory) = scene.memory.as_deref_mut() else { return };
-        if let Some(span) = footprint.packet {
+        if let Some(span) = footprint.packet.filter(|span| span.len == arrival.payload().len()) {
             memory.write(span, arrival.payload(), Some(&responder::PLACEMENT));
         }
         self.receives.unfinished = footprint.message.filter(|_| verdict.after.message != Message::Idle);

@@ -163,7 +163,8 @@ impl Responder {
             self.assume_lost(psn, scene);
         }
         let fits = |entry: &Entry| entry.verdict.permitted.contains(refusal) && entry.before.expected == psn;
-        let Some(index) = self.log.iter().position(fits) else {
+        let part_way = self.read_running_off(psn - 1, scene).filter(|_| refusal == Refusal::Access);
+        let Some(index) = self.log.iter().position(fits).or(part_way) else {
             // A capture does not know the keys, so a READ may fail part-way.
             let breaks_read =
                 refusal.is_fatal() && !scene.terms.is_live() && self.fetches.iter().any(|fetch| fetch.holds(psn));
@@ -181,7 +182,10 @@ impl Responder {
             self.fetches.iter_mut().for_each(|fetch| fetch.interrupted = true);
         }
         let Some(entry) = self.log.front().cloned() else { return };
-        self.check_aeth(packet, Some(entry.before.messages), false, scene);
+        // A READ that was begun may have been counted.
+        if part_way.is_none() {
+            self.check_aeth(packet, Some(entry.before.messages), false, scene);
+        }
         if let Some(Aeth { syndrome: Syndrome::Rnr(code), .. }) = packet.headers.aeth {
             self.not_ready(code, &entry, scene);
         } else if refusal == Refusal::Sequence && entry.verdict.action != Action::Refuse {
@@ -195,6 +199,16 @@ impl Responder {
             // A capture goes on when the QP number is used again.
             scene.lost |= !scene.terms.is_live();
         }
+    }
+
+    /// The place in the log of a READ that must be refused, but may first be served up to `psn`.
+    pub(super) fn read_running_off(&self, psn: Psn, scene: &Scene<'_>) -> Option<usize> {
+        self.log.iter().position(|Entry { arrival, verdict, .. }| {
+            verdict.action == Action::Refuse
+                && verdict.rule == &responder::REGION_BOUNDS
+                && (0..self.context(scene).responses_before_the_edge(arrival) as i32)
+                    .contains(&psn.since(arrival.bth.psn))
+        })
     }
 
     fn not_ready(&mut self, code: u8, entry: &Entry, scene: &mut Scene<'_>) {

@@ -244,13 +244,16 @@ impl Context<'_> {
                     faults.permitted |= Refusal::Invalid;
                 }
                 // A WRITE that will run off its region may be refused at once, or at the packet that does.
-                if reth.len > 0 && self.resolve(reth, whole, right).is_some_and(|span| span.is_err()) {
+                let is_denied = |range| self.resolve(reth, range, right).is_some_and(|span| span.is_err());
+                let own = Some((reth.address.wrapping_add(received.into()), arrival.len));
+                if reth.len > 0 && is_denied(whole) || arrival.len > 0 && is_denied(own) {
                     faults.permitted |= Refusal::Access;
                 }
-                if arrival.len == 0 {
+                // What lies beyond a valid DMA range may be thrown away unchecked.
+                if arrival.len == 0 || total > reth.len.into() && reth.len > 0 && !is_denied(whole) {
                     return;
                 }
-                Some((reth.address.wrapping_add(received.into()), arrival.len))
+                own
             }
             Operation::Read if reth.len == 0 => return,
             Operation::Flush => {
@@ -314,6 +317,14 @@ impl Context<'_> {
             silence: None,
             ..state
         }
+    }
+
+    /// How many responses of a READ lie inside its region, if the rest do not. They may precede its NAK.
+    pub fn responses_before_the_edge(&self, arrival: &Arrival) -> u32 {
+        let read = arrival.reth.filter(|_| arrival.operation() == Some(Operation::Read));
+        let denial = read.and_then(|reth| self.resolve(reth, Some((reth.address, reth.len)), Access::Read)?.err());
+        let inside = denial.and_then(|denial| denial.inside).zip(self.terms.mtu);
+        inside.map_or(0, |(span, mtu)| span.len as u32 / mtu.bytes())
     }
 
     /// The memory that a request touches if it is executed in `state`.
