@@ -7,16 +7,16 @@ command -v iverilog >/dev/null && python3 -c 'import ensurepip' ||
     apt-get install -qq -y --no-install-recommends iverilog python3-venv libpython3-dev
 
 # The copies keep build files and caches out of the tree.
-cp -r harness/python harness/examples/cocotb "$out"
+cp -r harness/python harness/examples/cocotb harness/benches/peers/with_scapy.py "$out"
 cd "$out"
 python3 -m venv venv
 export PATH=$out/venv/bin:$PATH
-pip install -q 'cocotb>=2.1,<3' ruff mypy ./python
+pip install -q 'cocotb>=2.1,<3' scapy ruff mypy ./python
 (
     cd python
-    ruff format --check --config pyproject.toml rocedrill_sim ../cocotb
-    ruff check --config pyproject.toml rocedrill_sim ../cocotb
-    mypy rocedrill_sim ../cocotb/bench.py
+    ruff format --check --config pyproject.toml rocedrill_sim ../cocotb ../with_scapy.py
+    ruff check --config pyproject.toml rocedrill_sim ../cocotb ../with_scapy.py
+    mypy rocedrill_sim ../cocotb/bench.py ../with_scapy.py
 )
 
 "$ROCEDRILL" run --target cocotb/target.toml --strict --json good.json >log 2>&1 || { cat log; exit 1; }

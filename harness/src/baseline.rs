@@ -17,6 +17,7 @@ const EMBEDDED_NAME: &str = "baseline.toml";
 
 /// A list of known failures.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Baseline {
     /// The entries, in the order of the file.
     pub known: Vec<Known>,
@@ -25,6 +26,7 @@ pub struct Baseline {
 /// A known failure or warning.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Known {
     /// The case's id.
     pub case: String,

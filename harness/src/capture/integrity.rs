@@ -72,6 +72,7 @@ impl Integrity {
             IcrcCause::SourcePort(_) => 3,
             IcrcCause::IpId(_) => 4,
             IcrcCause::Mistake(mistake) => 5 + mistake as u8,
+            _ => u8::MAX,
         })
     }
 

@@ -14,6 +14,7 @@ use super::read::File;
 
 /// The verdict on a capture.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Summary {
     /// The version of this layout.
     pub format: u32,
@@ -45,6 +46,7 @@ impl Summary {
 
 /// Counts of frames. All but `total` count only what passed the host and time filters.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
 pub struct Frames {
     /// Every frame read.
     pub total: u64,
@@ -68,6 +70,7 @@ pub struct Frames {
 
 /// Some like findings, told by the first.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
 pub struct Finding {
     /// The rule's id.
     pub rule: &'static str,
@@ -86,6 +89,7 @@ pub struct Finding {
 
 /// One end of a connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
 pub struct End {
     /// Its address or GID.
     pub address: IpAddr,
@@ -105,6 +109,7 @@ impl fmt::Display for End {
 /// How the two directions of a connection were matched.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
 pub enum Pairing {
     /// They were not.
     None,
@@ -118,6 +123,7 @@ pub enum Pairing {
 
 /// A pair of QPs, or the traffic to one QP.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Connection {
     /// The sender of its first frame, then the receiver.
     pub ends: [End; 2],
@@ -146,6 +152,7 @@ pub struct Connection {
 
 /// What happened on a connection.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
 pub struct Counts {
     /// Frames of any kind.
     pub frames: u64,
@@ -197,6 +204,7 @@ impl AddAssign for Counts {
 
 /// Samples of response time. One request is timed at a time, and never one that was resent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
 pub struct Latency {
     /// How many were taken.
     pub samples: u64,

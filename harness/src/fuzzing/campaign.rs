@@ -59,6 +59,7 @@ impl Default for Plan {
 
 /// What a campaign has done so far.
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct Summary {
     /// How long it has run.
     pub elapsed: Duration,

@@ -40,6 +40,7 @@ pub(super) fn breaches(played: &Played) -> Vec<Finding> {
 
 /// A distinct finding.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Discovery {
     /// What was wrong.
     pub finding: Finding,

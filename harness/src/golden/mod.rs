@@ -22,6 +22,7 @@ pub struct Golden {
 
 /// How some results compare with golden traces.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Comparison {
     /// How many runs matched.
     pub same: usize,
@@ -35,6 +36,7 @@ pub struct Comparison {
 
 /// Runs of one case that all differ from their golden traces in one way.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Difference {
     /// The case's id.
     pub case: String,
@@ -50,6 +52,7 @@ pub struct Difference {
 
 /// What blessing did.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Blessing {
     /// How many files were written.
     pub written: usize,

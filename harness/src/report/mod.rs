@@ -26,6 +26,7 @@ const VERDICTS: [Verdict; 5] =
 
 /// One target's results, and what they were held against.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Report<'a> {
     /// What the run found.
     pub results: &'a Results,

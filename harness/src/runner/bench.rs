@@ -38,6 +38,7 @@ impl Default for Options {
 
 /// A run, and what went over the link.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Played {
     /// The result.
     pub run: Run,

@@ -9,6 +9,7 @@ use crate::notation::Direction;
 
 /// A frame of a run.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Recorded {
     /// When, from the start of the run.
     pub at: Nanos,

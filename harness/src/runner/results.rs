@@ -14,6 +14,7 @@ pub const FORMAT: u32 = 1;
 
 /// The results of some cases on one target.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Results {
     /// Always [`FORMAT`].
     pub format: u32,
@@ -42,6 +43,7 @@ pub struct Results {
 /// A target, as reports describe it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct TargetInfo {
     /// What `--target` takes to reach it again.
     pub name: String,
@@ -58,6 +60,7 @@ pub struct TargetInfo {
 
 /// The result of one case.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct CaseResult {
     /// Its slug, or the path of a user's file. Either way `rocedrill run` takes it.
     pub id: String,
@@ -83,6 +86,7 @@ pub struct CaseResult {
 
 /// One playing of a script.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Run {
     /// The kind of frame.
     pub framing: Framing,
@@ -122,6 +126,7 @@ pub struct Run {
 
 /// A departure from a rule.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Finding {
     /// The rule's id.
     pub rule: String,
@@ -142,6 +147,7 @@ pub struct Finding {
 
 /// An event of a run.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct TraceLine {
     /// When, from the start of the run.
     pub at: Nanos,

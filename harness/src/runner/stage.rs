@@ -99,6 +99,8 @@ pub(super) struct Stage<'a> {
     pub last_stimulus: Nanos,
     /// How many frames the target has sent in this run.
     pub heard: u64,
+    /// `stimuli` and `heard` when a wait last ran out of patience.
+    pub waited_out: Option<(usize, u64)>,
     /// How many of those moved a conversation on.
     pub progress: u64,
     /// What the target lacks for the check lines that were passed over.
@@ -130,6 +132,7 @@ impl<'a> Stage<'a> {
             stimuli: 0,
             last_stimulus: start,
             heard: 0,
+            waited_out: None,
             progress: 0,
             skipped: EnumSet::empty(),
             frames_left: MAX_SPARE_FRAMES + variant.areas.iter().map(|area| area.size / 64).sum::<u64>(),

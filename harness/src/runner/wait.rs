@@ -84,6 +84,7 @@ impl Stage<'_> {
                 return Ok(true);
             }
             if now >= deadline {
+                self.waited_out = Some((self.stimuli, self.heard));
                 self.mark_quiet();
                 return Ok(false);
             }
@@ -113,6 +114,9 @@ impl Stage<'_> {
             let longest = codes.max().and_then(|code| ack_timeout(code.max(floor)));
             timer = timer.max(longest.unwrap_or(0) * TIMEOUT_SLACK);
         }
-        now + self.timing.patience + if self.timing.exact { timer } else { timer.min(LONGEST_REAL_TIMER) }
+        // A target that has had all its time, with nothing new either way, need not have it again.
+        let is_spent = self.waited_out == Some((self.stimuli, self.heard)) && !self.timing.exact;
+        let patience = if is_spent { self.timing.quiet } else { self.timing.patience };
+        now + patience + if self.timing.exact { timer } else { timer.min(LONGEST_REAL_TIMER) }
     }
 }

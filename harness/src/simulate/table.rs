@@ -8,7 +8,7 @@ const LISTED_FLOWS: usize = 8;
 
 /// The figures of a run, for people.
 pub(crate) fn summary(outcome: &Outcome) -> String {
-    let Counts { marks, cnps, pauses, drops } = outcome.counts();
+    let Counts { marks, cnps, pauses, drops, .. } = outcome.counts();
     let mut flows: Vec<(Rate, _)> = outcome.steady_rates().into_iter().zip(&outcome.flows).collect();
     if flows.len() > LISTED_FLOWS {
         flows.sort_by_key(|(rate, _)| *rate);
@@ -30,7 +30,7 @@ pub(crate) fn summary(outcome: &Outcome) -> String {
 pub(crate) fn csv(outcome: &Outcome) -> String {
     let names = outcome.flows.iter().map(|flow| format!(",\"{} bps\"", flow.name.replace('"', "\"\"")));
     let header = format!("time_ns,queue_bytes,marks,cnps,pauses,drops{}\n", names.collect::<String>());
-    let rows = outcome.samples.iter().map(|Sample { at, rates, queue, counts }| {
+    let rows = outcome.samples.iter().map(|Sample { at, rates, queue, counts, .. }| {
         let values = [*at, queue.0, counts.marks, counts.cnps, counts.pauses, counts.drops];
         let cells: Vec<_> = values.iter().chain(rates.iter().map(|rate| &rate.0)).map(u64::to_string).collect();
         cells.join(",") + "\n"

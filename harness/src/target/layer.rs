@@ -16,6 +16,7 @@ const ICRC_LEN: usize = 4;
 /// Where a target's packets begin.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
 pub enum Layer {
     /// At the Ethernet header.
     #[default]

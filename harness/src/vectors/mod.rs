@@ -33,6 +33,7 @@ pub struct Values {
 
 /// One variant of a responder's case, made for some [`Values`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Vector {
     /// Always [`FORMAT`].
     pub format: u32,
@@ -58,6 +59,7 @@ pub struct Vector {
 
 /// How the target's QP starts.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Qp {
     /// Its number.
     pub qpn: Qpn,
@@ -73,6 +75,7 @@ pub struct Qp {
 
 /// Memory of the target's.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Region {
     /// Its name in the case.
     pub name: String,
@@ -97,6 +100,7 @@ pub struct Region {
 /// Something for the test bench to do. It lets the target fall quiet before the next.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "do", rename_all = "kebab-case")]
+#[non_exhaustive]
 pub enum Step {
     /// Sends a frame.
     Send(Stimulus),
@@ -131,6 +135,7 @@ pub enum Step {
 
 /// A frame for the target, and what may come of it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Stimulus {
     /// Its line in the case.
     pub line: String,
@@ -150,6 +155,7 @@ pub struct Frame(#[serde(with = "hex")] pub Vec<u8>);
 /// A permitted answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "response", rename_all = "kebab-case")]
+#[non_exhaustive]
 pub enum Response {
     /// Nothing.
     Silence,

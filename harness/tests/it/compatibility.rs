@@ -29,7 +29,7 @@ fn keeps(new: &Value, old: &Value) -> bool {
 #[case("run case.drill --target rnic.toml", 2, "there is no interface `absent0`")]
 #[case("run case.drill --target wire-only.toml", 2, "there is no interface `absent0`")]
 #[case("report results.json --golden golden", 1, "FAIL requester/ack/ghost-is-ignored")]
-#[case("report results.json --golden golden --baseline baseline.toml", 0, "3 runs match")]
+#[case("report results.json --golden golden --baseline baseline.toml", 0, "3 runs the same")]
 fn stored_files_mean_what_they_did(#[case] arguments: &str, #[case] status: i32, #[case] message: &str) {
     let (found, output) = rocedrill(Path::new(FOLDER), arguments);
     assert!(found == status && output.contains(message), "status {found}:\n{output}");

@@ -28,7 +28,7 @@ impl Core {
         match self.layer {
             Layer::Ethernet => packet.into(),
             Layer::Ip => [&whole[..14], packet].concat(),
-            Layer::Transport => whole,
+            _ => whole,
         }
     }
 
@@ -38,7 +38,7 @@ impl Core {
         match self.layer {
             Layer::Ethernet => frame.into(),
             Layer::Ip => network.into(),
-            Layer::Transport => network[network.len() - view.transport_len()..network.len() - 4].into(),
+            _ => network[network.len() - view.transport_len()..network.len() - 4].into(),
         }
     }
 }

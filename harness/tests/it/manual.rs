@@ -38,9 +38,11 @@ fn furnished() -> Workdir {
     ["my.toml", "dut.toml"].iter().for_each(|name| dir.write(name, TARGET));
     dir.write("known.toml", "format = 1");
     dir.write("my.drill", "> write-only psn=+1 ackreq\n< nak sequence");
-    assert_eq!(dir.run("run my.drill --framing ipv4 --pcap . --json old.json --golden traces --bless").0, 0);
+    assert_eq!(dir.run("run my.drill --framing ipv4 --json old.json --golden traces --bless").0, 0);
+    let ends = "--mac 02:00:00:00:00:02 --ip 192.0.2.2 --peer-mac 02:00:00:00:00:01 --peer-ip 192.0.2.1";
+    dir.run(&format!("vectors responder/write/only --out . {ends} --qpn 17 --peer-qpn 18 --address 0 --rkey 1"));
     for name in ["fabric.pcap", "trace.pcap", "lossy.pcap"] {
-        fs::copy(dir.path("my.ipv4.pcap"), dir.path(name)).unwrap();
+        fs::copy(dir.path("responder/write/only/example.pcap"), dir.path(name)).unwrap();
     }
     for name in ["new.json", "old-firmware.json", "new-firmware.json"] {
         fs::copy(dir.path("old.json"), dir.path(name)).unwrap();

@@ -12,7 +12,9 @@ fn failing(dir: &Workdir) -> (Results, String) {
     let cases = "requester/ack/ghost-is-ignored responder/write/only";
     let (status, output) = dir.run(&format!("run {cases} --fault {} --json f.json", Workdir::GHOST_FAULT));
     assert_eq!(status, 1, "{output}");
-    (Results { version: "0".into(), ..report::load(&dir.path("f.json")).unwrap() }, output)
+    let mut results = report::load(&dir.path("f.json")).unwrap();
+    results.version = "0".into();
+    (results, output)
 }
 
 #[test]

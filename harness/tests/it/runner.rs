@@ -82,7 +82,7 @@ fn a_rule_that_was_never_put_to_the_test_does_not_pass() {
 fn strict_fails_a_warning(#[case] strict: bool, #[case] verdict: rocedrill::runner::Verdict) {
     let mut bench = reference(0, None);
     bench.options.strict = strict;
-    assert_eq!(run_text(&mut bench, &format!("rule frame.source-port\n{WRITE}< nothing")).verdict, verdict);
+    assert_eq!(run_text(&mut bench, &format!("rule rc.responder.established\n{WRITE}< nothing")).verdict, verdict);
 }
 
 #[rstest]
@@ -135,7 +135,8 @@ fn a_target_that_dies_leaves_the_results_so_far() {
     let results = run(&mut bench, &cases("responder"));
     let verdicts: Vec<_> = results.cases.iter().map(|case| case.verdict).collect();
     assert!(verdicts.is_sorted() && verdicts[0] == Pass && verdicts.last() == Some(&Inconclusive), "{verdicts:?}");
-    assert!(results.unfinished.is_some() && refused.get() <= 9);
+    // Three cases, each with three routes and a reading of the counters.
+    assert!(results.unfinished.is_some() && refused.get() <= 3 * (3 + 1));
 }
 
 #[test]
@@ -293,5 +294,5 @@ fn a_doubtful_failure_stands_once_it_has_come_three_times_and_then_the_sweep_is_
     bench.target.routes.truncate(1);
     let case = run_text(&mut bench, &format!("sweep n 1..5\n{WRITE}< ack psn=+$n"));
     let runs: Vec<_> = case.runs.iter().map(|run| (run.verdict, run.attempts)).collect();
-    assert_eq!(runs, [(Fail, 3), (Fail, 3), (Fail, 3), (Inconclusive, 0), (Inconclusive, 0)]);
+    assert_eq!(runs, [(Fail, 3), (Fail, 1), (Fail, 1), (Inconclusive, 0), (Inconclusive, 0)]);
 }

@@ -48,7 +48,7 @@ fn a_simulator_gets_the_same_results_as_in_process(
 }
 
 #[rstest]
-#[case::write_only("features = ['responder', 'write']", "responder/atomic/*")]
+#[case::write_only("features = ['responder', 'write']", "responder/sequence responder/atomic/*")]
 #[case::one_path_mtu("min-mtu = 1024\nmax-mtu = 1024", "connection/mtu connection/loss")]
 fn a_partial_stack_is_judged_on_what_it_has(#[case] declared: &str, #[case] beyond: &str) {
     let folder = simulator(SERVE, &format!("framings = ['ipv4']\n[capabilities]\n{declared}"));

@@ -64,6 +64,7 @@ fn replay(device: &mut Device, vector: &Vector) -> Option<String> {
                 now += nanoseconds;
                 Request::Poll
             }
+            other => panic!("{other:?} is not played"),
         });
         now += MILLISECOND;
         let mut answers = Vec::new();

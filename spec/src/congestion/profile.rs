@@ -8,6 +8,7 @@ use crate::time::MICROSECOND;
 /// Which equations a sender follows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
 pub enum Algorithm {
     /// Zhu et al., *Congestion Control for Large-Scale RDMA Deployments*, SIGCOMM 2015, section 3.1.
     Paper,
@@ -18,6 +19,7 @@ pub enum Algorithm {
 /// A named set of parameters.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
 pub enum Profile {
     /// [`Dcqcn::PAPER`].
     #[default]

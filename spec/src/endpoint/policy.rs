@@ -8,6 +8,7 @@ use crate::time::{MICROSECOND, Nanos};
 
 /// When a responder acknowledges SENDs and WRITEs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum AckStyle {
     /// Once for each AckReq.
     Asked,
@@ -21,6 +22,7 @@ pub enum AckStyle {
 
 /// A check that a responder makes on a new request.
 #[derive(Debug, EnumSetType)]
+#[non_exhaustive]
 pub enum Check {
     /// A WRITE carries as much as its DMA length says. This check is optional.
     WriteTotal,

@@ -9,6 +9,7 @@ use crate::time::Nanos;
 
 /// Counts across the whole fabric.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
 pub struct Counts {
     /// Packets marked.
     pub marks: u64,
@@ -22,6 +23,7 @@ pub struct Counts {
 
 /// One interval of a run.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Sample {
     /// When it ended.
     pub at: Nanos,
@@ -35,6 +37,7 @@ pub struct Sample {
 
 /// One flow.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct FlowOutcome {
     /// Its two hosts, as `sender>receiver`.
     pub name: String,
@@ -44,6 +47,7 @@ pub struct FlowOutcome {
 
 /// A finished run. Its steady figures come from the second half of the samples, so as to leave out the start.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Outcome {
     /// The flows, in the order of each sample's rates.
     pub flows: Vec<FlowOutcome>,

@@ -19,6 +19,7 @@ pub struct ScenarioError(pub(super) String);
 /// A fabric and its traffic.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Scenario {
     /// What it shows, in a sentence.
     #[serde(default)]
@@ -50,6 +51,7 @@ pub struct Scenario {
 /// The links, which are all alike.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, rename_all = "kebab-case", deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Links {
     /// Their speed.
     pub rate: Rate,
@@ -70,6 +72,7 @@ impl Default for Links {
 /// The settings of a switch. The defaults are those of the DCQCN paper.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, rename_all = "kebab-case", deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Switches {
     /// The whole buffer.
     pub buffer: Size,
@@ -121,6 +124,7 @@ impl Switches {
 /// Hosts that are alike.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Hosts {
     /// The switch that they are cabled to.
     pub switch: String,
@@ -133,6 +137,7 @@ pub struct Hosts {
 /// A NIC that pauses every lossless priority, and keeps it paused.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Storm {
     /// When it starts.
     pub from: Span,
@@ -143,6 +148,7 @@ pub struct Storm {
 /// A stream of RDMA WRITEs from each host of one group to each of another.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Flows {
     /// The senders: a host or a group.
     pub from: String,

@@ -5,6 +5,7 @@ use crate::wire::Psn;
 
 /// A breach of a rule.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Finding {
     /// The rule.
     pub rule: &'static Rule,

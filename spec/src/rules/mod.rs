@@ -50,6 +50,7 @@ pub fn find(id: &str) -> Option<&'static Rule> {
 
 /// Something that a RoCE implementation is held to.
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct Rule {
     /// A stable slug.
     pub id: &'static str,

@@ -58,6 +58,7 @@ impl Application {
 
 /// An IEEE DCBX TLV. In each bit set, bit n is priority n.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Tlv {
     /// Congestion notification (IEEE 802.1Qau).
     CongestionNotification {

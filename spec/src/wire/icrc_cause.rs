@@ -14,6 +14,7 @@ const ONE: u32 = 1 << 31;
 
 /// Why a frame's ICRC is wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum IcrcCause {
     /// The sender made a well-known mistake.
     Mistake(IcrcMistake),

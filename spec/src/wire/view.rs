@@ -17,6 +17,7 @@ const ICRC_LEN: usize = 4;
 
 /// A broken rule of the headers below the transport.
 #[derive(Debug, EnumSetType)]
+#[non_exhaustive]
 pub enum Defect {
     /// The IP or GRH version is not the EtherType's.
     Version,

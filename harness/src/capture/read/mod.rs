@@ -37,6 +37,7 @@ pub(crate) struct Frame<'a> {
 
 /// One file of a capture, as far as it was read.
 #[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
 pub struct File {
     /// Its path.
     pub name: String,

@@ -12,6 +12,7 @@ pub(super) type Bytes = Box<dyn Read + Send>;
 
 /// A pcap or pcapng capture, plain or compressed with gzip or zstd.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub enum Source {
     /// A file, or a named pipe.
     File(PathBuf),

@@ -36,6 +36,7 @@ pub type Reading = BTreeMap<&'static str, u64>;
 
 /// Something that decodes frames.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub enum Decoder {
     /// Wireshark's dissector, through the built-in adapter.
     Tshark,
@@ -133,6 +134,7 @@ pub fn pcap(frames: &[Vec<u8>]) -> Vec<u8> {
 
 /// A field that a decoder read otherwise in some frames.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Disagreement {
     /// The field's name.
     pub field: &'static str,

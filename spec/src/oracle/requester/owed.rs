@@ -1,6 +1,6 @@
 //! What the requester still owes.
 
-use super::resend::Timer;
+use super::resend::{SMALL_WINDOW, Timer};
 use super::{Credits, Requester};
 use crate::control::{Feature, Quirk};
 use crate::oracle::Finding;
@@ -99,7 +99,7 @@ impl Requester {
         self.blur_unfinished(scene);
         let has_more = self.cursor < self.next || self.job_at(self.next).is_some();
         if has_more && self.awaits_response() && !self.has_failed() {
-            scene.report.diverted.get_or_insert("the target waits for a response before it sends more");
+            scene.report.diverted.get_or_insert(SMALL_WINDOW);
         }
         // Where the control cannot show a failure, silence is all that running out of retries looks like.
         let may_hide_failure = self.may_have_failed(scene.terms)

@@ -10,6 +10,8 @@ use crate::oracle::scene::{Scene, Terms};
 use crate::rules::{Level, Rule, requester, responder};
 use crate::time::{self, Nanos, ack_timeout};
 
+/// How many packets to leave unanswered is the requester's choice, so a script may wait in vain for more.
+pub(super) const SMALL_WINDOW: &str = "the target waits for a response before it sends more";
 pub(super) const UNLIMITED_RNR_RETRIES: u8 = 7;
 
 /// A packet that must be sent again.
@@ -121,6 +123,9 @@ impl Requester {
         let waiting = self.recovery.rnr_wait.filter(|&(_, until)| at + tolerance < until);
         let crossed_rnr = waiting.is_some_and(|(since, _)| at <= since + tolerance);
         self.recovery.has_resent = true;
+        if self.job_at(self.next).is_some() {
+            scene.report.diverted.get_or_insert(SMALL_WINDOW);
+        }
 
         if self.recovery.rnr_naks > 0 && waiting.is_none() {
             self.resend_after_rnr(scene);
