@@ -77,7 +77,8 @@ impl Builder {
             }
             "qp" => {
                 let name = line.bare();
-                let mut qp = Qp::named(name.as_ref().map_or(String::new(), |name| name.text.clone()), self.default_mtu);
+                let mut qp =
+                    Qp::named(name.as_ref().map_or(String::new(), |name| name.text.to_string()), self.default_mtu);
                 if self.qps.iter().any(|other| other.name == qp.name) || name.is_none() && !self.qps.is_empty() {
                     return Err(name.as_ref().unwrap_or(&line.head).error("each further QP needs a name of its own"));
                 }
@@ -124,7 +125,7 @@ impl Builder {
         if ["junk", "mtu"].contains(&name.text.as_str()) || self.area_names().any(|other| other == name.text) {
             return Err(name.error(format!("the name {} is taken", name.quoted())));
         }
-        Ok(name.text)
+        Ok(name.text.into())
     }
 
     fn area_names(&self) -> impl Iterator<Item = &str> {

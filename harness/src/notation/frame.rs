@@ -115,6 +115,9 @@ impl FrameSpec {
             }
         }
         for field in fields::all().filter(|field| direction == Direction::ToTarget || field.get.is_some()) {
+            if line.is_empty() {
+                break;
+            }
             let value =
                 if field.bits == 1 && line.flag(field.name) { Some(1) } else { line.number(field.name, field.max())? };
             spec.numbers.extend(value.map(|value| (field, value)));
@@ -123,7 +126,9 @@ impl FrameSpec {
             spec.syndrome = None;
         }
         if direction == Direction::ToTarget {
-            *spec.distortion = distortion(line)?;
+            if !line.is_empty() {
+                *spec.distortion = distortion(line)?;
+            }
             spec.complete(mtu, &mut builder.payloads);
         }
         Ok(spec)
@@ -152,7 +157,9 @@ fn opcode(line: &mut Arguments) -> Parsed<(Opcode, Option<Syndrome>)> {
         return Ok((Opcode(word.after("opcode-".len()).number(line.mtu, 255)? as u8), None));
     }
     let service = word.text.strip_suffix("nak").or(word.text.strip_suffix("rnr"));
-    let Some(&opcode) = service.map_or(OPCODES.get(&word.text), |service| OPCODES.get(&format!("{service}ack"))) else {
+    let Some(&opcode) =
+        service.map_or(OPCODES.get(word.text.as_str()), |service| OPCODES.get(&format!("{service}ack")))
+    else {
         let known =
             Opcode::defined().map(|opcode| opcode.to_string()).chain(["nak", "rnr", "nothing"].map(String::from));
         return Err(word.unknown("opcode", known));

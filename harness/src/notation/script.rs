@@ -122,7 +122,7 @@ impl Script {
 /// Combines each of `sweeps` with each value of one more `sweep` line.
 fn multiply(sweeps: &[BTreeMap<String, String>], mut line: Arguments) -> Parsed<Vec<BTreeMap<String, String>>> {
     let name = line.next("a name and its values")?;
-    if sweeps[0].contains_key(&name.text) {
+    if sweeps[0].contains_key(name.text.as_str()) {
         return Err(name.error(format!("{} is already swept", name.quoted())));
     }
     let mut values = Vec::new();
@@ -135,7 +135,7 @@ fn multiply(sweeps: &[BTreeMap<String, String>], mut line: Arguments) -> Parsed<
                 }
                 values.extend((first..=last).take(MAX_VARIANTS + 1).map(|value| value.to_string()));
             }
-            None => values.push(word.text.clone()),
+            None => values.push(word.text.to_string()),
         }
         if values.len() * sweeps.len() > MAX_VARIANTS {
             return Err(word.error(format!("the sweeps make more than {MAX_VARIANTS} runs")));
@@ -149,7 +149,7 @@ fn multiply(sweeps: &[BTreeMap<String, String>], mut line: Arguments) -> Parsed<
         return Err(name.error("a script has at most 16 sweeps, and a name and value at most 256 characters"));
     }
     let with = |sweep: &BTreeMap<_, _>, value: &String| {
-        sweep.clone().into_iter().chain([(name.text.clone(), value.clone())]).collect()
+        sweep.clone().into_iter().chain([(name.text.to_string(), value.clone())]).collect()
     };
     Ok(sweeps.iter().flat_map(|sweep| values.iter().map(move |value| with(sweep, value))).collect())
 }
@@ -169,10 +169,17 @@ impl Expander<'_> {
     }
 
     fn substitute(&mut self, words: &[Word]) -> Parsed<Vec<Word>> {
-        words.iter().map(|word| self.substitute_word(word)).collect()
+        let mut written = Vec::with_capacity(words.len());
+        for word in words {
+            written.push(self.substitute_word(word)?);
+        }
+        Ok(written)
     }
 
     fn substitute_word(&mut self, word: &Word) -> Parsed<Word> {
+        if !word.text.as_bytes().contains(&b'$') {
+            return self.spend(word.text.len() + 8, word).map(|()| word.clone());
+        }
         let (mut text, mut rest) = (String::new(), word.text.as_str());
         while let Some((before, after)) = rest.split_once('$') {
             let fitting = self.values.iter().filter(|(name, _)| {
@@ -188,7 +195,7 @@ impl Expander<'_> {
         }
         text.push_str(rest);
         self.spend(text.len().max(word.text.len()) + 8, word)?;
-        Ok(Word { text, line: word.line, column: word.column })
+        Ok(Word { text: text.into(), line: word.line, column: word.column })
     }
 
     fn expand(&mut self, mut lines: &[Vec<Word>], builder: &mut Builder, depth: usize) -> Parsed<()> {

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 
+use compact_str::CompactString;
 use roce_spec::time::{MICROSECOND, MILLISECOND, Nanos, SECOND};
 
 use super::{ScriptError, closest};
@@ -13,27 +14,32 @@ const MAX_TIME: Nanos = 60 * SECOND;
 /// A word in lower case, and where it stands.
 #[derive(Clone, Debug)]
 pub(super) struct Word {
-    pub text: String,
+    /// Words are short, and the fuzzer parses millions, so they stay off the heap.
+    pub text: CompactString,
     pub line: usize,
     pub column: usize,
 }
 
 /// Splits a line at white space, up to its comment. `>`, `<`, `<?` and `|` need no space around them.
 pub(super) fn split(text: &str, line: usize) -> Vec<Word> {
-    let mut words: Vec<Word> = Vec::new();
-    let mut open = false;
-    for (index, letter) in text.chars().take_while(|&letter| letter != '#').enumerate() {
-        let alone = matches!(letter, '>' | '<' | '|');
-        match words.last_mut() {
-            _ if letter.is_whitespace() => open = false,
-            Some(last) if letter == '?' && last.text == "<" || open && !alone => {
-                last.text.push(letter.to_ascii_lowercase());
-            }
-            _ => {
-                words.push(Word { text: letter.to_ascii_lowercase().into(), line, column: index + 1 });
-                open = !alone;
-            }
+    let code = text.split_once('#').map_or(text, |(code, _)| code);
+    let is_alone = |letter| matches!(letter, '>' | '<' | '|');
+    let mut words = Vec::with_capacity(8);
+    let mut letters = code.char_indices().zip(1..).peekable();
+    while let Some(((start, first), column)) = letters.next() {
+        if first.is_whitespace() {
+            continue;
         }
+        if first == '<' && code[start + 1..].trim_start().starts_with('?') {
+            letters.find(|((_, letter), _)| *letter == '?');
+            words.push(Word { text: "<?".into(), line, column });
+            continue;
+        }
+        let goes_on = |letter: char| !is_alone(first) && !is_alone(letter) && !letter.is_whitespace();
+        while letters.next_if(|((_, letter), _)| goes_on(*letter)).is_some() {}
+        let mut text = CompactString::new(&code[start..letters.peek().map_or(code.len(), |((end, _), _)| *end)]);
+        text.make_ascii_lowercase();
+        words.push(Word { text, line, column });
     }
     words
 }
@@ -164,7 +170,11 @@ pub(super) struct Arguments {
 
 impl Arguments {
     pub fn new(head: &Word, rest: &[Word], mtu: u32) -> Self {
-        Self { head: head.clone(), mtu, rest: rest.to_vec(), asked: Vec::new() }
+        Self { head: head.clone(), mtu, rest: rest.to_vec(), asked: Vec::with_capacity(64) }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rest.is_empty()
     }
 
     pub fn missing(&self, what: &str) -> ScriptError {
@@ -193,7 +203,7 @@ impl Arguments {
     /// What follows `key=`.
     pub fn value(&mut self, key: &'static str) -> Option<Word> {
         self.ask(key)?;
-        let is_it = |word: &Word| word.text.strip_prefix(key).is_some_and(|rest| rest.starts_with('='));
+        let is_it = |word: &Word| word.text.as_bytes().get(key.len()) == Some(&b'=') && word.text.starts_with(key);
         self.rest.iter().position(is_it).map(|index| self.rest.remove(index).after(key.len() + 1))
     }
 

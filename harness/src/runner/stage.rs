@@ -196,7 +196,8 @@ impl<'a> Stage<'a> {
         let Some(view) = FrameView::parse(&bytes).ok().filter(FrameView::is_roce) else { return };
         let bth = view.bth().ok();
         let addressed = |connection: &Connection| bth.is_some_and(|bth| bth.dest_qp == connection.settings.remote_qpn);
-        let message = view.packet().ok().and_then(|packet| Message::in_packet(&packet));
+        let packet = view.packet().ok();
+        let message = packet.as_ref().and_then(Message::in_packet);
         let qp = match message {
             Some(message) => self.file_cm(message),
             None => self.connections.iter().position(addressed),
@@ -207,7 +208,7 @@ impl<'a> Stage<'a> {
         }
         self.heard += 1;
         let mut is_peers = false;
-        if let (Some(qp), Ok(packet), None) = (qp, view.packet(), message) {
+        if let (Some(qp), Some(packet), None) = (qp, packet, message) {
             let Connection { inbox, settings, .. } = &mut self.connections[qp];
             self.progress += u64::from(inbox.push(self.log.frames.len(), &packet, settings.mtu, self.stimuli));
             is_peers = self.peer.as_mut().is_some_and(|peer| peer.hear(at, qp, &view, packet));

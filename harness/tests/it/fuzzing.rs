@@ -80,6 +80,12 @@ fn a_fault_is_found_and_its_reproducer_needs_every_event(#[case] fault: &str) {
 #[case::atomic_fails_after_an_ack(
     "qp retry=0\npost fetch-add\n<? fetch-add\n> ack psn=+0\n> nak sequence psn=+0\n> atomic-ack psn=+0"
 )]
+#[case::two_qps_share_memory(
+    "qp a\nqp b\nregion buf size=1024 access=read,write\n> write-first psn=+0 va=buf dmalen=600\n> read qp=b psn=+0 va=buf len=8"
+)]
+#[case::window_invalidated_unseen(
+    "region buf size=64 access=read\nwindow win region=buf\npost recv len=8\n> send-only-inv psn=+0 len=1 inv=win\nwait 1ms\nreconnect\n> read psn=+0 va=win len=8"
+)]
 fn a_legal_turn_is_no_finding(#[case] text: &str) {
     text.parse::<Script>().unwrap();
     for seed in 0..12 {

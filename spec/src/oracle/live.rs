@@ -174,13 +174,14 @@ impl Oracle {
         }
         self.cm.carried(at, &frame, true, &mut self.qps, &mut self.report);
         if let Some(qpn) = bth.map(|bth| bth.dest_qp).filter(|&qpn| self.qp(qpn).is_some()) {
-            return self.with_qp(qpn, at, |qp, around| {
+            self.with_qp(qpn, at, |qp, around| {
                 if malformed.is_none() && view.has_wrong_udp_checksum() {
                     qp.judge.as_responder(around, |_, scene| scene.give_up("no rule covers a wrong UDP checksum"));
                 } else {
                     qp.received(&frame, malformed, around);
                 }
             });
+            return self.check_race(qpn, at);
         }
         let exists = bth.is_some_and(|bth| self.domains.iter().any(|&(qpn, _)| qpn == bth.dest_qp));
         let rule = malformed.unwrap_or(if exists { &inbound::DROP_QP_STATE } else { &inbound::DROP_UNKNOWN_QP });
@@ -188,6 +189,21 @@ impl Oracle {
         self.stray = Some(rule);
         // Any QP that acts on it does so against this rule.
         self.each_qp(at, |qp, around| qp.received(&frame, Some(rule), around));
+    }
+
+    /// Holds a QP's latest request against those that the others have in flight.
+    fn check_race(&mut self, qpn: Qpn, at: Nanos) {
+        let mut latest = None;
+        if self.qps.len() > 1 {
+            self.with_qp(qpn, at, |qp, around| {
+                qp.judge.as_responder(around, |responder, scene| latest = responder.latest_touch(scene))
+            });
+        }
+        let Some(latest) = latest else { return };
+        for (_, qp) in self.qps.iter_mut().filter(|(other, _)| *other != qpn) {
+            let around = Surroundings { at, memory: Some(&mut self.memory), report: &mut self.report };
+            qp.judge.as_responder(around, |responder, scene| responder.race_with(latest, scene));
+        }
     }
 
     fn frame_from_target(&mut self, at: Nanos, bytes: &[u8]) {

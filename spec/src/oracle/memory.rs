@@ -111,6 +111,11 @@ impl Memory {
         self.keys.iter().any(|key| key.rkey == rkey && key.window_of == Some(qpn))
     }
 
+    /// Whether this is a window that a request which was not followed may have invalidated.
+    pub fn may_be_invalidated(&self, rkey: RKey) -> bool {
+        self.abandoned && self.keys.iter().any(|key| key.rkey == rkey && key.window_of.is_some())
+    }
+
     pub fn invalidate(&mut self, rkey: RKey) {
         self.keys.retain(|key| key.rkey != rkey);
     }

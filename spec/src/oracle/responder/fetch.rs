@@ -60,6 +60,10 @@ impl Fetch {
         !self.interrupted && self.answered < self.extent.count
     }
 
+    pub fn source(&self) -> Option<Span> {
+        self.extent.source
+    }
+
     pub fn next_psn(&self) -> Psn {
         self.extent.psn + self.answered
     }

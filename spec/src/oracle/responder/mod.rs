@@ -8,6 +8,7 @@ mod arrival;
 mod completion;
 mod fetch;
 mod owed;
+mod race;
 mod response;
 mod verdict;
 
@@ -171,6 +172,14 @@ impl Responder {
             scene.give_up("the target may keep packets that arrive after a gap");
         } else if scene.terms.is_live() && !features_for(arrival).all(|feature| scene.terms.declares(feature)) {
             scene.give_up("the target does not declare this operation");
+        } else if let Some(memory) = scene.memory.as_deref()
+            && arrival
+                .reth
+                .map(|reth| reth.rkey)
+                .or(arrival.invalidate())
+                .is_some_and(|key| memory.may_be_invalidated(key))
+        {
+            scene.give_up("a request that was never answered may have invalidated the key");
         }
         !scene.lost
     }
@@ -211,32 +220,6 @@ impl Responder {
             self.judge_again(scene);
         } else {
             self.unsure |= self.log.iter().any(|entry| entry.verdict.rule == &responder::RNR);
-        }
-    }
-
-    /// The control changed memory or keys under requests that may still be in flight.
-    pub fn race(&mut self, scene: &mut Scene<'_>) {
-        let in_flight = self.log.iter().any(|entry| matches!(entry.verdict.action, Action::Execute | Action::Refuse));
-        if in_flight || self.fetches.iter().any(Fetch::is_owed) {
-            scene.give_up("the control acted while a request was in flight");
-        }
-    }
-
-    /// The control wrote memory that a request in flight may touch.
-    pub fn race_over(&mut self, span: super::memory::Span, scene: &mut Scene<'_>) {
-        let touches = |entry: &Entry| {
-            self.context(scene).footprint(entry.before, &entry.arrival).packet.is_some_and(|own| own.overlaps(span))
-        };
-        if self.log.iter().any(touches) {
-            self.race(scene);
-        }
-    }
-
-    /// The connection ends where it stands, so what was under way may or may not have been written.
-    pub fn abandon(&mut self, scene: &mut Scene<'_>) {
-        self.race(scene);
-        if let Some((memory, span)) = scene.memory.as_deref_mut().zip(self.receives.unfinished) {
-            memory.blur(span);
         }
     }
 
