@@ -149,7 +149,9 @@ impl<'a> Analyser<'a> {
             flow
         });
         self.record(frame, &observed, &mut own);
-        flow.map_or(&mut self.general, |id| &mut self.table.flows[id].ledger).absorb(own);
+        if !own.0.is_empty() {
+            flow.map_or(&mut self.general, |id| &mut self.table.flows[id].ledger).absorb(own);
+        }
         Outcome::Roce(flow)
     }
 

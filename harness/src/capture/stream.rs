@@ -92,7 +92,7 @@ impl Stream {
             judges.requester.learn_mtu(mtu);
             judges.responder.learn_mtu(mtu);
         }
-        if let Some(held) = &mut self.held {
+        if let Some(held) = self.held.as_mut().filter(|held| self.progress.mtu.is_none() || !held.is_empty()) {
             let is_long_read = |packet: &Packet<'_>| {
                 packet.bth.opcode == Opcode::READ
                     && packet.headers.reth.is_some_and(|reth| reth.len > Mtu::B256.bytes())

@@ -32,7 +32,7 @@ pub fn judge_frame(frame: &Observed<'_>, report: &mut Report) {
             ("the ICRC of the frame's content".into(), got)
         });
     }
-    let Ok(bth) = frame.view.bth() else {
+    let Some(bth) = frame.packet.map(|packet| packet.bth).or_else(|| frame.view.bth().ok()) else {
         if !frame.view.defects.contains(Defect::Cut) {
             report.add(Finding::new(&frame::OPCODE, "a whole BTH", "a packet too short for one").certain());
         }
@@ -54,6 +54,9 @@ pub fn judge_frame(frame: &Observed<'_>, report: &mut Report) {
 
 fn judge_network(frame: &Observed<'_>, report: &mut Report) {
     let (defects, framing) = (frame.view.defects, frame.view.route.framing);
+    if defects.is_empty() && report.exercised.is_none() && !frame.view.has_udp_checksum() {
+        return;
+    }
     let checks = [
         (&frame::NETWORK_HEADER, Defect::Version | Defect::HeaderLength | Defect::Protocol, true),
         (&frame::LENGTHS, Defect::UdpLength.into(), true),

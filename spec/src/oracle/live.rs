@@ -287,11 +287,9 @@ impl Oracle {
     }
 
     fn connect(&mut self, qpn: Qpn, path: Path, settings: QpSettings, state: QpState) {
-        if let Some(place) = self.qps.iter().position(|(own, _)| *own == qpn) {
-            let (_, mut old) = self.qps.remove(place);
-            let around = Surroundings { at: self.now, memory: Some(&mut self.memory), report: &mut self.report };
-            old.abandon(around);
-        }
+        let old = self.qps.iter().position(|(own, _)| *own == qpn).map(|place| self.qps.remove(place).1);
+        let around = Surroundings { at: self.now, memory: Some(&mut self.memory), report: &mut self.report };
+        let leftovers = old.map(|old| old.abandon(around)).unwrap_or_default();
         self.congestion.connect(qpn, path, settings);
         let Setup { capabilities, tolerance, routed } = &self.setup;
         let configured = Configured {
@@ -312,8 +310,9 @@ impl Oracle {
             tolerance: *tolerance,
             configured: Some(Box::new(configured)),
         };
-        self.qps
-            .push((qpn, LiveQp::new(QpJudge::new(terms, Some(settings.receive_psn), Some(settings.send_psn)), state)));
+        let mut qp = LiveQp::new(QpJudge::new(terms, Some(settings.receive_psn), Some(settings.send_psn)), state);
+        qp.leftovers = leftovers;
+        self.qps.push((qpn, qp));
     }
 
     fn activity(&mut self, at: Nanos, activity: &Activity) {

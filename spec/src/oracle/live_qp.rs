@@ -20,11 +20,14 @@ pub(super) struct LiveQp {
     events: Vec<EventKind>,
     /// A request arrived in RTR.
     heard_in_rtr: bool,
+    /// The work of earlier connections, whose completions may still be on their way.
+    pub leftovers: Vec<u64>,
 }
 
 impl LiveQp {
     pub fn new(judge: QpJudge, commanded: QpState) -> Self {
-        Self { judge, commanded, seen: None, error_seen_at: None, events: Vec::new(), heard_in_rtr: false }
+        let (seen, error_seen_at, events, heard_in_rtr, leftovers) = Default::default();
+        Self { judge, commanded, seen, error_seen_at, events, heard_in_rtr, leftovers }
     }
 
     /// Whether something that was done to the QP calls for Error.
@@ -61,13 +64,15 @@ impl LiveQp {
         self.commanded = QpState::Rts;
     }
 
-    /// The control connects the QP afresh.
-    pub fn abandon(&mut self, around: Surroundings<'_>) {
+    /// The control connects the QP afresh. Gives the next connection's `leftovers`.
+    pub fn abandon(mut self, around: Surroundings<'_>) -> Vec<u64> {
         let Surroundings { at, mut memory, report } = around;
         self.judge.as_requester(Surroundings { at, memory: memory.as_deref_mut(), report }, |requester, scene| {
             requester.blur_unfinished(scene)
         });
         self.judge.as_responder(Surroundings { at, memory, report }, |responder, scene| responder.abandon(scene));
+        self.leftovers.extend(self.judge.requester.pending().chain(self.judge.responder.posted()));
+        self.leftovers
     }
 
     pub fn saw_state(&mut self, state: QpState, at: Nanos) {
@@ -82,7 +87,7 @@ impl LiveQp {
     }
 
     pub fn saw_completion(&mut self, completion: &Completion, around: Surroundings<'_>) {
-        if !self.judge.responder.complete(completion) {
+        if !self.leftovers.contains(&completion.id) && !self.judge.responder.complete(completion) {
             self.judge.as_requester(around, |requester, scene| requester.complete(completion, scene));
         }
     }

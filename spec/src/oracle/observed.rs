@@ -22,11 +22,12 @@ impl<'a> Observed<'a> {
     }
 
     /// The same, for a frame whose ICRC has been computed already.
-    #[inline]
+    #[inline(always)]
     pub fn with_icrc(view: &FrameView<'a>, icrc: Option<Icrc>) -> Self {
-        let parsed = view.packet_and_len().ok();
-        let (packet, payload_len) = (parsed.map(|(packet, _)| packet), parsed.map_or(0, |(_, len)| len));
-        Self { view: *view, packet, payload_len, icrc }
+        match view.packet_and_len() {
+            Ok((packet, payload_len)) => Self { view: *view, packet: Some(packet), payload_len, icrc },
+            Err(_) => Self { view: *view, packet: None, payload_len: 0, icrc },
+        }
     }
 
     /// Whether the ICRC proves that these are the bytes that were sent.

@@ -51,6 +51,7 @@ impl Bth {
     }
 
     /// Reads a header. Any twelve bytes are one.
+    #[inline]
     pub fn parse(bytes: &[u8; Self::LEN]) -> Self {
         Self {
             opcode: Opcode(bytes[0]),

@@ -13,6 +13,7 @@ pub struct ParseError {
 }
 
 impl ParseError {
+    #[inline]
     pub(super) fn cut(field: &'static str, offset: usize) -> Self {
         Self { field, offset, problem: "is cut short" }
     }
@@ -26,6 +27,7 @@ pub(super) struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
+    #[inline]
     pub fn take<const N: usize>(&mut self, field: &'static str) -> Result<&'a [u8; N], ParseError> {
         let (head, rest) = self.rest.split_first_chunk().ok_or(ParseError::cut(field, self.offset))?;
         self.rest = rest;
@@ -35,6 +37,7 @@ impl<'a> Reader<'a> {
 }
 
 /// The big-endian number in up to eight bytes.
+#[inline]
 pub(super) fn number(bytes: &[u8]) -> u64 {
     bytes.iter().fold(0, |value, &byte| value << 8 | u64::from(byte))
 }

@@ -89,6 +89,7 @@ impl Headers {
         headers
     }
 
+    #[inline(always)]
     pub(super) fn parse(opcode: Opcode, reader: &mut Reader<'_>) -> Result<Self, ParseError> {
         let word = |reader: &mut Reader<'_>, field| reader.take(field).map(|bytes| u32::from_be_bytes(*bytes));
         let mut headers = Self::default();

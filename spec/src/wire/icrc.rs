@@ -75,6 +75,7 @@ impl fmt::Display for IcrcMistake {
     }
 }
 
+#[inline]
 pub(super) fn resume(state: u32, bytes: &[u8]) -> u32 {
     if bytes.is_empty() {
         return state;
@@ -94,11 +95,13 @@ pub(super) struct Covered<'a> {
 }
 
 impl Covered<'_> {
+    #[inline]
     pub fn head_len(&self) -> usize {
         self.bytes.len().min(self.bth_offset + Bth::LEN).min(MAX_HEAD - LRH_LEN)
     }
 
     /// The headers as the CRC sees them.
+    #[inline]
     pub fn masked_head(&self) -> ([u8; MAX_HEAD], usize) {
         let len = self.head_len();
         let mut buffer = [0xFF; MAX_HEAD];
@@ -125,6 +128,7 @@ impl Covered<'_> {
     }
 
     /// The right ICRC, and the fingerprint of the `payload_len` bytes before the pad.
+    #[inline]
     pub fn compute(&self, payload_len: usize) -> (u32, Fingerprint) {
         let (head, len) = self.masked_head();
         let rest = &self.bytes[self.head_len()..];

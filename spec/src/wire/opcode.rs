@@ -93,6 +93,7 @@ pub enum Operation {
 
 impl Operation {
     /// Whether a responder sends it.
+    #[inline]
     pub fn is_response(self) -> bool {
         matches!(self, Self::ReadResponse | Self::Acknowledge | Self::AtomicAcknowledge)
     }
@@ -218,27 +219,44 @@ impl Opcode {
     }
 
     /// The transport service.
+    #[inline]
     pub fn service(self) -> Service {
         use Service::*;
         [Rc, Uc, Rd, Ud, Cnp, Xrc, Vendor, Vendor][usize::from(self.0 >> 5)]
     }
 
     /// The operation, unless the opcode is reserved or a vendor's.
+    #[inline]
     pub fn operation(self) -> Option<Operation> {
         self.row().map(|row| row.1)
     }
 
     /// The position; Only for a reserved opcode.
+    #[inline]
     pub fn position(self) -> Position {
         self.row().map_or(Position::Only, |row| row.2)
     }
 
     /// Whether a responder sends it.
+    #[inline]
     pub fn is_response(self) -> bool {
         self.operation().is_some_and(Operation::is_response)
     }
 
+    /// The length of the extension headers.
+    #[inline]
+    pub(super) fn headers_len(self) -> usize {
+        let len = |header| match header {
+            Header::AtomicEth => 28,
+            Header::Reth => 16,
+            Header::Deth | Header::AtomicAckEth => 8,
+            _ => 4,
+        };
+        self.headers().iter().map(len).sum()
+    }
+
     /// The extension headers that follow the BTH.
+    #[inline]
     pub fn headers(self) -> EnumSet<Header> {
         let Some(Row(_, operation, _, own)) = self.row() else { return EnumSet::empty() };
         let of_service = match (self.service(), operation.is_response()) {

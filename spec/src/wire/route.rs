@@ -113,6 +113,7 @@ pub struct Route {
 
 impl Route {
     /// An untagged route with ordinary values.
+    #[inline]
     pub fn new(framing: Framing, source: (Mac, IpAddr), destination: (Mac, IpAddr)) -> Self {
         Self {
             framing,

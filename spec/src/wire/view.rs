@@ -1,4 +1,4 @@
-//! Reading frames in place.
+//! Reading frames in place. The readers are always inlined: a view is large, and most callers use little of it.
 
 use std::net::Ipv6Addr;
 
@@ -56,6 +56,7 @@ pub struct FrameView<'a> {
 
 impl<'a> FrameView<'a> {
     /// Reads an Ethernet frame whose EtherType could carry RoCE. Ask [`Self::is_roce`] whether it does.
+    #[inline(always)]
     pub fn parse(frame: &'a [u8]) -> Result<Self, ParseError> {
         let mut reader = Reader { rest: frame, offset: 0 };
         let ethernet = Ethernet2Header::from_bytes(*reader.take("Ethernet header")?);
@@ -76,6 +77,7 @@ impl<'a> FrameView<'a> {
     }
 
     /// Reads a packet from its network header on. `offset` is where that stands in its frame, for errors.
+    #[inline(always)]
     pub fn parse_network(ether_type: u16, packet: &'a [u8], offset: usize) -> Result<Self, ParseError> {
         let mut reader = Reader { rest: packet, offset };
         let (mut route, mut defects, len) = match EtherType(ether_type) {
@@ -149,22 +151,26 @@ impl<'a> FrameView<'a> {
         self.transport_len
     }
 
+    #[inline]
     fn transport(&self) -> Reader<'a> {
         let end = self.network.len().min(self.bth_offset + self.transport_len.saturating_sub(ICRC_LEN));
         Reader { rest: &self.network[self.bth_offset..end], offset: self.network_offset + self.bth_offset }
     }
 
     /// The base transport header.
+    #[inline(always)]
     pub fn bth(&self) -> Result<Bth, ParseError> {
         self.transport().take("BTH").map(Bth::parse)
     }
 
     /// The transport packet. Of a cut frame it holds the part of the payload that is present.
+    #[inline]
     pub fn packet(&self) -> Result<Packet<'a>, ParseError> {
         self.packet_and_len().map(|(packet, _)| packet)
     }
 
     /// The transport packet, and the length of its payload by the length field.
+    #[inline(always)]
     pub fn packet_and_len(&self) -> Result<(Packet<'a>, usize), ParseError> {
         let mut reader = self.transport();
         let start = reader.offset;
@@ -176,6 +182,7 @@ impl<'a> FrameView<'a> {
         Ok((Packet { bth, headers, payload: &reader.rest[..len.min(reader.rest.len())] }, len))
     }
 
+    #[inline]
     fn covered(&self) -> Option<(Covered<'a>, u32)> {
         if self.defects.contains(Defect::Cut) || self.transport_len < ICRC_LEN {
             return None;
@@ -187,9 +194,12 @@ impl<'a> FrameView<'a> {
     }
 
     /// Computes the ICRC, unless the frame is cut.
+    #[inline]
     pub fn icrc(&self) -> Option<Icrc> {
         let (covered, carried) = self.covered()?;
-        let (computed, payload) = covered.compute(self.packet_and_len().map_or(0, |(_, len)| len));
+        let overhead =
+            self.bth().map(|bth| Bth::LEN + bth.opcode.headers_len() + usize::from(bth.pad_count) + ICRC_LEN);
+        let (computed, payload) = covered.compute(overhead.map_or(0, |len| self.transport_len.saturating_sub(len)));
         Some(Icrc { carried, computed, payload })
     }
 
@@ -212,6 +222,7 @@ impl<'a> FrameView<'a> {
     }
 
     /// Whether the UDP checksum is neither zero nor right.
+    #[inline]
     pub fn has_wrong_udp_checksum(&self) -> bool {
         if self.route.framing == Framing::V1 || self.defects.contains(Defect::Cut) {
             return false;
@@ -224,6 +235,7 @@ impl<'a> FrameView<'a> {
     }
 }
 
+#[inline]
 fn flag(defects: &mut EnumSet<Defect>, defect: Defect, present: bool) {
     if present {
         defects.insert(defect);
@@ -234,6 +246,7 @@ fn flag(defects: &mut EnumSet<Defect>, defect: Defect, present: bool) {
 type Network = (Route, EnumSet<Defect>, usize);
 
 // etherparse refuses a wrong version or header length, so it reads a copy with those mended.
+#[inline(always)]
 fn read_ipv4(reader: &mut Reader<'_>) -> Result<Network, ParseError> {
     let Reader { rest: whole, offset } = *reader;
     let mut copy = *reader.take::<{ Ipv4Header::MIN_LEN }>("IPv4 header")?;
@@ -261,6 +274,7 @@ fn read_ipv4(reader: &mut Reader<'_>) -> Result<Network, ParseError> {
     Ok((route, defects, header.total_len().into()))
 }
 
+#[inline(always)]
 fn read_ipv6(framing: Framing, reader: &mut Reader<'_>) -> Result<Network, ParseError> {
     let is_grh = framing == Framing::V1;
     let (field, next_header) = if is_grh { ("GRH", IpNumber(GRH_NEXT_HEADER)) } else { ("IPv6 header", IpNumber::UDP) };

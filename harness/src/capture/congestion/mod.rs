@@ -7,14 +7,13 @@ mod holds;
 mod load;
 mod protection;
 
-use std::collections::BTreeMap;
-
 use roce_spec::congestion::{ECN_MARKED, FRAME_OVERHEAD, Rate, priority_of};
 use roce_spec::rules::{Level, capture};
 use roce_spec::time::Nanos;
 use roce_spec::wire::dcbx::Dcbx;
 use roce_spec::wire::mac_control::{MacControl, MacControlFrame, PRIORITIES};
 use roce_spec::wire::{Framing, Mac, Opcode};
+use rustc_hash::FxHashMap;
 
 use super::flow::{FlowId, Seen};
 use super::ledger::Ledger;
@@ -37,7 +36,7 @@ struct Lane {
 
 pub(super) struct Congestion {
     link_speed: Option<Rate>,
-    lanes: BTreeMap<([u8; 6], u8), Lane>,
+    lanes: FxHashMap<([u8; 6], u8), Lane>,
     feedback: Feedback,
     protection: Protection,
     first_pause: Option<u64>,
@@ -116,7 +115,9 @@ impl Congestion {
 
     pub fn finish(self, ledger: &mut Ledger) {
         let earlier = ledger.0.len();
-        for ((port, priority), lane) in self.lanes {
+        let mut lanes: Vec<_> = self.lanes.into_iter().collect();
+        lanes.sort_unstable_by_key(|(key, _)| *key);
+        for ((port, priority), lane) in lanes {
             let class = if priority == WHOLE_LINK { "every priority".into() } else { format!("priority {priority}") };
             let name = format!("{class} toward {}", Mac(port));
             let explained = lane.holds.finish(&name, self.end, self.link_speed, self.first_signal.is_some(), ledger);

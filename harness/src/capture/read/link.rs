@@ -21,7 +21,7 @@ pub(crate) enum Layer {
 
 impl Layer {
     /// Reads `bytes` as RoCE.
-    #[inline]
+    #[inline(always)]
     pub fn view(self, bytes: &[u8]) -> Result<FrameView<'_>, ParseError> {
         match self {
             Self::Ethernet => FrameView::parse(bytes),

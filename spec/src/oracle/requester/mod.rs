@@ -146,6 +146,11 @@ impl Requester {
         self.failed || self.doom.is_some()
     }
 
+    /// The ids of the work that has not completed.
+    pub fn pending(&self) -> impl Iterator<Item = u64> {
+        self.jobs[self.completed..].iter().map(|job| job.work.id)
+    }
+
     /// Whether the QP may be in Error by now with no sign of it yet.
     pub fn may_have_failed(&self, terms: &super::scene::Terms) -> bool {
         let may_have_run_out =

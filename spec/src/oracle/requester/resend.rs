@@ -128,7 +128,7 @@ impl Requester {
         }
 
         if self.recovery.rnr_naks > 0 && waiting.is_none() {
-            self.resend_after_rnr(scene);
+            self.resend_after_rnr(may_time_out, scene);
         } else if may_time_out && (waiting.is_none() || crossed_rnr) && (self.doom.is_none() || self.recovery.naks == 0)
         {
             self.resend_after_timeout(timer, floor, scene);
@@ -172,11 +172,16 @@ impl Requester {
         self.recovery.timer_floor.max(posted).max(progress)
     }
 
-    fn resend_after_rnr(&mut self, scene: &mut Scene<'_>) {
+    fn resend_after_rnr(&mut self, may_time_out: bool, scene: &mut Scene<'_>) {
         let recovery = &mut self.recovery;
         recovery.rnr_naks -= 1;
         recovery.rnr_wait = None;
-        recovery.at_least.rnr_naks += 1;
+        // One resend may have answered several NAKs, and then this one is the timer's.
+        if may_time_out {
+            recovery.at_most.timeouts += 1;
+        } else {
+            recovery.at_least.rnr_naks += 1;
+        }
         recovery.cause = Some(&requester::RNR_RESEND);
         scene.report.exercise(&requester::RNR_WAIT);
     }

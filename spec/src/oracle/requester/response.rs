@@ -40,6 +40,7 @@ impl Requester {
         if let Some(aeth) = packet.headers.aeth.filter(|_| scene.terms.is_live() && index < self.next) {
             self.hear_credits(aeth);
         }
+        let oldest = self.una;
         match syndrome {
             _ if index >= self.next && !scene.terms.is_live() => self.acknowledged = self.next,
             _ if index >= self.posted_end() && scene.terms.is_live() => {
@@ -67,6 +68,9 @@ impl Requester {
                 self.accept(admission, scene);
                 self.negative(index, syndrome, scene);
             }
+        }
+        if self.una > oldest {
+            self.recovery.at_least = Spent::default();
         }
     }
 

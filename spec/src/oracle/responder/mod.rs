@@ -105,6 +105,11 @@ impl Responder {
         self.state.is_some_and(|state| state.failed)
     }
 
+    /// The ids of the receives that were posted.
+    pub fn posted(&self) -> impl Iterator<Item = u64> {
+        self.receives.posted().iter().map(|receive| receive.id)
+    }
+
     pub fn has_executed(&self) -> bool {
         self.executed_any
     }
