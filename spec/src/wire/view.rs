@@ -182,7 +182,7 @@ impl<'a> FrameView<'a> {
         Ok((Packet { bth, headers, payload: &reader.rest[..len.min(reader.rest.len())] }, len))
     }
 
-    #[inline]
+    #[inline(always)]
     fn covered(&self) -> Option<(Covered<'a>, u32)> {
         if self.defects.contains(Defect::Cut) || self.transport_len < ICRC_LEN {
             return None;
@@ -194,7 +194,7 @@ impl<'a> FrameView<'a> {
     }
 
     /// Computes the ICRC, unless the frame is cut.
-    #[inline]
+    #[inline(always)]
     pub fn icrc(&self) -> Option<Icrc> {
         let (covered, carried) = self.covered()?;
         let overhead =

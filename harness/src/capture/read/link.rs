@@ -44,7 +44,7 @@ pub(crate) enum Content {
 }
 
 /// The innermost frame of a record, and what it is.
-#[inline]
+#[inline(always)]
 pub(super) fn unwrap(link_type: u16, record: &[u8]) -> (Layer, &[u8], Content) {
     let (mut layer, mut bytes) = strip_link(link_type, record).unwrap_or((Layer::Other, record));
     for _ in 0..MAX_TUNNELS {

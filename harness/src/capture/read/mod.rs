@@ -19,8 +19,9 @@ use format::{Format, FormatError};
 pub(crate) use link::{Content, Layer};
 pub use source::Source;
 
-const BLOCK_LEN: usize = 256 << 10;
-const BLOCKS: usize = 8;
+const BLOCK_LEN: usize = 128 << 10;
+const BLOCKS: usize = 4;
+const CACHE_LINE: usize = 64;
 
 /// A frame of a capture, out of its tunnels.
 #[derive(Clone, Copy)]
@@ -66,6 +67,14 @@ struct Block {
     entries: Vec<Entry>,
 }
 
+impl Block {
+    /// Fetches every frame's headers from the other core's cache at once, so that the waits overlap.
+    fn warm(&self) {
+        let lines = self.entries.iter().flat_map(|entry| [entry.range.start, entry.range.start + CACHE_LINE]);
+        std::hint::black_box(lines.filter_map(|offset| self.bytes.get(offset)).fold(0, |sum, byte| sum ^ byte));
+    }
+}
+
 /// Hands every frame of `sources` to `visit`, until it breaks. A file that fails does not stop the next.
 pub(crate) fn frames(sources: Vec<Source>, mut visit: impl FnMut(&Frame<'_>) -> ControlFlow<()>) -> Vec<File> {
     let mut number = 0;
@@ -85,6 +94,7 @@ pub(crate) fn frames(sources: Vec<Source>, mut visit: impl FnMut(&Frame<'_>) -> 
     let exchange = move |block| to_visitor.send(block).ok().and_then(|()| empty.recv().ok());
     let reader = thread::spawn(move || read_all(in_time_order(sources), exchange));
     for block in full {
+        block.warm();
         if visit_all(&block).is_break() {
             // The reader may be waiting on a pipe, so it is left to end by itself.
             return Vec::new();
