@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use roce_spec::rules::Level;
+use roce_spec::rules::{self, Level};
 use roce_spec::wire::Framing;
 use serde::{Deserialize, Serialize};
 
 use crate::file::{self, FileError};
 use crate::golden;
-use crate::runner::{CaseResult, Results, Run, Verdict};
+use crate::notation::closest;
+use crate::runner::{CaseResult, NO_RULE, Results, Run, Verdict};
 
 const FORMAT: u32 = 1;
 /// The baseline's name in a target's embedded folder.
@@ -95,6 +96,21 @@ impl<'a> Problem<'a> {
 }
 
 impl Known {
+    /// The entry as results spell it. One with an unknown rule would never match, and so would pass for mended.
+    fn checked(self) -> Result<Self, String> {
+        let (case, rule) = (self.case.trim(), self.rule.trim().to_lowercase());
+        let ids = || rules::all().map(|rule| rule.id).chain([NO_RULE, "inconclusive", "warn", "fail"]);
+        if self.reason.trim().is_empty() {
+            return Err("this entry needs a reason".into());
+        }
+        if ids().all(|id| id != rule) {
+            let hint = closest(&rule, ids()).map(|near| format!("; did you mean `{near}`?")).unwrap_or_default();
+            return Err(format!("there is no rule {rule:?}{hint}"));
+        }
+        let built_in = rocedrill_cases::all().into_iter().map(|(id, _)| id).find(|id| id.eq_ignore_ascii_case(case));
+        Ok(Self { case: built_in.unwrap_or_else(|| file::plain_name(Path::new(case))), rule, ..self })
+    }
+
     fn covers(&self, case: &str, problem: &Problem) -> bool {
         self.case == case && self.rule == problem.rule && (self.framing.is_none() || self.framing == problem.framing())
     }
@@ -128,10 +144,11 @@ impl Baseline {
         let Version { format } = toml::from_str(text).map_err(refuse)?;
         FileError::check_format(path, line(format.span().start), *format.get_ref(), FORMAT)?;
         let Document::<toml::Spanned<Known>> { known, .. } = toml::from_str(text).map_err(refuse)?;
-        if let Some(entry) = known.iter().find(|entry| entry.get_ref().reason.trim().is_empty()) {
-            return Err(FileError::on_line(path, line(entry.span().start), "this entry needs a reason"));
-        }
-        Ok(Self { known: known.into_iter().map(toml::Spanned::into_inner).collect() })
+        let check = |entry: toml::Spanned<Known>| {
+            let line = line(entry.span().start);
+            entry.into_inner().checked().map_err(|problem| FileError::on_line(path, line, problem))
+        };
+        Ok(Self { known: known.into_iter().map(check).collect::<Result<_, _>>()? })
     }
 
     /// Replaces the file at `path`.
@@ -188,6 +205,10 @@ mod tests {
     #[case("format = 1\n[[known]]\ncase = 'a'\nrule = 'b'\nreason = ' '", "b:2: this entry needs a reason")]
     #[case("format = 1\n[[known]]\ncase = 'a'\nframing = 'v3'", "b:4: unknown variant `v3`")]
     #[case("format = 1\n[[known]]\ncaze = 'a'", "b:3: unknown field `caze`")]
+    #[case(
+        "format = 1\n[[known]]\ncase = 'a'\nrule = 'drop.icr'\nreason = 'x'",
+        "b:2: there is no rule \"drop.icr\"; did"
+    )]
     #[case("format = 1\n<<<<<<< HEAD", "b:2: ")]
     fn damage_is_refused_by_line(#[case] text: &str, #[case] start: &str) {
         let message = Baseline::parse(Path::new("b"), text).unwrap_err().to_string();

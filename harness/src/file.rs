@@ -53,7 +53,7 @@ pub(crate) fn decode(path: &Path, bytes: &[u8]) -> Result<String, FileError> {
             .map_err(|error| FileError::on_line(path, line_at(rest, error.valid_up_to()), "this is not UTF-8 text"))?
             .into(),
     };
-    Ok(text.replace("\r\n", "\n"))
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 /// Reads a file through [`decode`].
@@ -64,6 +64,21 @@ pub(crate) fn read_text(path: &Path) -> Result<String, FileError> {
         return Err(FileError::new(path, format!("a file may have at most {MAX_TEXT_MIB} MiB")));
     }
     decode(path, &bytes)
+}
+
+/// A path however it was typed: from the working folder if it lies within, and with no `./`.
+pub(crate) fn plain_name(path: &Path) -> String {
+    let within = std::env::current_dir().ok().and_then(|here| path.strip_prefix(here).ok());
+    let parts = within.unwrap_or(path).components().filter(|part| *part != Component::CurDir);
+    parts.collect::<PathBuf>().display().to_string()
+}
+
+/// Makes a folder, and any above it.
+pub(crate) fn make_folder(path: &Path) -> Result<(), FileError> {
+    fs::create_dir_all(path).map_err(|error| match error.kind() {
+        io::ErrorKind::AlreadyExists => FileError::new(path, "this is not a folder"),
+        _ => FileError::new(path, error),
+    })
 }
 
 /// A relative path for a name such as a case's id, which may be any path and must not lead out of a folder.
@@ -107,6 +122,7 @@ mod tests {
 
     #[rstest]
     #[case(b"a\nb")]
+    #[case(b"a\rb")]
     #[case(b"\xEF\xBB\xBFa\r\nb")]
     #[case(b"\xFF\xFEa\0\r\0\n\0b\0")]
     #[case(b"\xFE\xFF\0a\0\n\0b")]

@@ -28,6 +28,10 @@ const NO_ROCE: &str = "the capture has no RoCE, MAC control or DCBX frame. A NIC
     kernel, so tcpdump on its interface sees none of it. Capture on the RDMA device instead (`tcpdump -i mlx5_0` with \
     a libpcap built for RDMA, or `ibdump`), or mirror the switch port to another host";
 
+const TOO_SHORT: &str = "the frames are cut before the end of their transport headers; capture 128 bytes or more";
+/// Less than this may not show whether a frame is RoCE.
+const LEAST_SNAP: usize = 66;
+
 /// What a frame turned out to be.
 #[derive(Clone, Copy)]
 pub(super) enum Outcome {
@@ -51,6 +55,8 @@ pub(super) struct Analyser<'a> {
     /// The times of the first frame and the latest.
     span: Option<(Nanos, Nanos)>,
     filtered_out: u64,
+    /// A frame was cut too short to tell what it is.
+    has_stubs: bool,
 }
 
 impl<'a> Analyser<'a> {
@@ -65,6 +71,7 @@ impl<'a> Analyser<'a> {
             frames: Frames::default(),
             span: None,
             filtered_out: 0,
+            has_stubs: false,
         }
     }
 
@@ -92,6 +99,7 @@ impl<'a> Analyser<'a> {
     }
 
     fn link_control(&mut self, frame: &Frame<'_>) -> Outcome {
+        self.has_stubs |= frame.snapped && frame.bytes.len() < LEAST_SNAP;
         match frame.layer {
             Layer::Unknown(link_type) => {
                 let message = || format!("link type {link_type} cannot be read; `editcap -T` can relabel a wrong one");
@@ -290,7 +298,11 @@ impl<'a> Analyser<'a> {
         let nothing_judged = match (roce + mac_control + dcbx, unknown_link) {
             (0, _) if self.filtered_out > 0 => Some("no RoCE frame passes the filters".into()),
             (0, Some(entry)) => Some(entry.message.clone()),
-            (0, None) => Some(NO_ROCE.into()),
+            (0, None) if let Some(file) = files.iter().find(|file| file.cut) => {
+                Some(format!("{} is cut short after {} whole frames, none of them RoCE", file.name, file.frames))
+            }
+            (0, None) => Some(if self.has_stubs { TOO_SHORT } else { NO_ROCE }.into()),
+            (judged, _) if flows.is_empty() && judged == self.frames.truncated => Some(TOO_SHORT.into()),
             _ if pairs.is_empty() && !self.options.qps.is_empty() => Some("no connection has such a QP number".into()),
             _ => None,
         };

@@ -22,7 +22,7 @@ pub(super) fn run(args: Args) -> Result<Exit, Error> {
     for (name, bytes) in corpus(args.seed)? {
         let path = args.out.join(&name);
         let folder = path.parent().unwrap_or(&args.out);
-        fs::create_dir_all(folder).map_err(Error::at(folder))?;
+        crate::file::make_folder(folder)?;
         fs::write(&path, &bytes).map_err(Error::at(&path))?;
         let (key, count) = match name.extension().is_some_and(|extension| extension == "dict") {
             true => ((path.clone(), "tokens"), bytes.iter().filter(|byte| **byte == b'\n').count()),

@@ -4,6 +4,8 @@ use std::fmt::Write;
 use std::fs;
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish};
@@ -55,7 +57,7 @@ pub(super) struct Args {
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {
     let span = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    span.filter(|span| !span.is_zero()).ok_or("it must be a number of seconds above 0")
+    span.filter(|span| !span.is_zero()).ok_or("it must be a number of seconds above 0, and not an absurd one")
 }
 
 pub(super) fn run(args: Args) -> Result<Exit, Error> {
@@ -72,13 +74,18 @@ pub(super) fn run(args: Args) -> Result<Exit, Error> {
     };
     // A folder that cannot be written must show now, not at the first finding.
     let is_new = !args.out.exists();
-    fs::create_dir_all(&args.out).and_then(|()| tempfile::tempfile_in(&args.out)).map_err(Error::at(&args.out))?;
+    file::make_folder(&args.out)?;
+    tempfile::tempfile_in(&args.out).map_err(Error::at(&args.out))?;
     if is_new {
         fs::remove_dir(&args.out).map_err(Error::at(&args.out))?;
     }
+    let interrupt = Arc::clone(&plan.interrupt);
     let campaign = Campaign::open(plan)?;
     let bar = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
-    let summary = campaign.run(&mut Reporter { args: &args, bar, shown: Duration::ZERO, paths: Vec::new() });
+    let mut summary = campaign.run(&mut Reporter { args: &args, bar, shown: Duration::ZERO, paths: Vec::new() });
+    if interrupt.load(Ordering::Relaxed) {
+        summary.unfinished = Some("interrupted".into());
+    }
     print(&conclusion(&summary))?;
     let least = if args.strict { Level::Warn } else { Level::Fail };
     Ok(match &summary {

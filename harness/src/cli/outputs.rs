@@ -1,6 +1,6 @@
 //! What `run` and `report` do with results: hold them against a baseline and golden traces, and write reports.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::{Error, Exit, print};
 use crate::baseline::Baseline;
@@ -48,6 +48,13 @@ impl Args {
     pub fn open(self) -> Result<Outputs, Error> {
         if let Some(path) = self.write_baseline.as_ref().filter(|path| crate::golden::is_builtin(path)) {
             return Err(Error::at(path)("a built-in baseline cannot be written; name a file"));
+        }
+        let files: Vec<_> =
+            [&self.json, &self.junit, &self.html, &self.write_baseline, &self.baseline].into_iter().flatten().collect();
+        let is_shared =
+            |path: &Path| files.iter().filter(|other| file::plain_name(other) == file::plain_name(path)).count() > 1;
+        if let Some(path) = files.iter().find(|path| is_shared(path) && !path.starts_with("/dev")) {
+            return Err(Error::at(path)("this file is named for two purposes"));
         }
         let existing = self.baseline.as_ref().or(self.write_baseline.as_ref().filter(|path| path.is_file()));
         let baseline = existing.map(|path| Baseline::load(path)).transpose()?.unwrap_or_default();

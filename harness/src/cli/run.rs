@@ -46,12 +46,14 @@ pub(super) struct Args {
 
 pub(super) fn run(args: Args) -> Result<Exit, Error> {
     let mut cases = select(&args.cases)?;
+    let ids: Vec<_> = cases.iter().map(|case| &case.id).collect();
+    let selection = format!("{:08x}", crc32fast::hash(format!("{ids:?} {}", args.oracle_only).as_bytes()));
     if let Some(shard) = args.shard {
         cases = shard.of(cases);
     }
     let outputs = args.outputs.open()?;
     if let Some(folder) = &args.pcap {
-        fs::create_dir_all(folder).map_err(Error::at(folder))?;
+        crate::file::make_folder(folder)?;
     }
     let interrupt = interrupt::watch()?;
     let mut target = target::open(&args.target, &OpenOptions { seed: args.seed, fault: args.fault.clone() })?;
@@ -70,6 +72,7 @@ pub(super) fn run(args: Args) -> Result<Exit, Error> {
     });
     drop((progress, bench));
     results.shard = args.shard.map(|shard| shard.to_string());
+    results.selection = args.shard.map(|_| selection);
     results.target.fault = args.fault;
     let exit = outputs.finish(&results)?;
     captured.map(|()| exit)

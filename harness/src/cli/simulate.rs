@@ -45,7 +45,7 @@ pub(super) fn run(args: Args) -> Result<Exit, Error> {
         return print(&simulate::summary(&fabric.run(|_, _| {})?)).map(|()| Exit::Success);
     };
 
-    fs::create_dir_all(folder).map_err(Error::at(folder))?;
+    crate::file::make_folder(folder)?;
     let [svg, csv, pcap] = ["svg", "csv", "pcap"].map(|extension| folder.join(format!("{name}.{extension}")));
     let tapped = scenario.capture.is_some();
     let outcome = if tapped { run_captured(fabric, &pcap, args.snap)? } else { fabric.run(|_, _| {})? };

@@ -5,6 +5,8 @@ mod server;
 
 use std::fmt::Display;
 use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use roce_spec::control::{MAX_LINE, Reply, Request, VERSION};
@@ -20,6 +22,23 @@ pub use server::{Connection, connect};
 
 /// The environment variable that tells a command where its [`Channel::Socket`] is.
 pub const SOCKET_VARIABLE: &str = "ROCEDRILL_SOCKET";
+
+/// Set by Ctrl-C, after which a silent command is not waited for.
+pub static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
+
+/// Waits out `limit`, or about a second once interrupted. Says which, to follow "did not answer".
+async fn expiry(limit: Duration) -> String {
+    const GLANCE: Duration = Duration::from_secs(1);
+    let mut left = limit;
+    while !left.is_zero() {
+        tokio::time::sleep(left.min(GLANCE)).await;
+        left = left.saturating_sub(GLANCE);
+        if INTERRUPTED.load(Ordering::Relaxed) {
+            return "before the interrupt".into();
+        }
+    }
+    format!("within {limit:?}")
+}
 
 /// Where a command speaks the protocol.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
@@ -109,7 +128,7 @@ async fn over_socket(
             return Ok((child, Box::new(reader), Box::new(writer)));
         }
         status = child.wait() => format!("it ended ({}) without connecting to ${SOCKET_VARIABLE}", status?),
-        () = tokio::time::sleep(limit) => format!("it did not connect to ${SOCKET_VARIABLE} within {limit:?}"),
+        when = expiry(limit) => format!("it did not connect to ${SOCKET_VARIABLE} {when}"),
     };
     process::kill(&mut child).await;
     Err(std::io::Error::other(problem))
@@ -167,14 +186,18 @@ impl Control for CommandControl {
         let streams = self.streams.as_mut().map_err(|error| error.clone())?;
         let limit = std::mem::replace(&mut self.next_limit, self.deadlines.reply);
         let outcome = self.runtime.block_on(async {
-            Err(match timeout(limit, exchange(streams, request)).await {
-                Ok(Ok(reply)) => return Ok(reply),
-                Ok(Err(Failure::Said(problem))) => problem,
-                Ok(Err(Failure::Closed)) => match timeout(Duration::from_secs(1), self.child.wait()).await {
+            let outcome = tokio::select! {
+                biased;
+                outcome = exchange(streams, request) => outcome,
+                when = expiry(limit) => Err(Failure::Said(format!("did not answer {when}"))),
+            };
+            Err(match outcome {
+                Ok(reply) => return Ok(reply),
+                Err(Failure::Said(problem)) => problem,
+                Err(Failure::Closed) => match timeout(Duration::from_secs(1), self.child.wait()).await {
                     Ok(Ok(status)) => format!("ended ({status})"),
                     _ => "closed the control channel".into(),
                 },
-                Err(_) => format!("did not answer within {limit:?}"),
             })
         });
         outcome.map_err(|problem| {

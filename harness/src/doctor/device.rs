@@ -98,6 +98,7 @@ fn reaches(bench: &mut Bench, route: Route, tell: Tell<'_>) -> bool {
             // A refusal names its own cure, such as the GIDs that there are.
             let cure = match (problem.contains("refused"), route.vlan) {
                 (true, _) => "",
+                _ if bench.target.timing.exact => "; check `layer`, `icrc` and the addresses against the core's own",
                 (false, None) => "; check the addresses, any firewall on UDP port 4791, and MAC filters at both ends",
                 (false, Some(_)) => "; check that the switch and both ends' VLAN filters pass this tag",
             };

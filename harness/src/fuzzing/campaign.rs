@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use roce_spec::rules::target::HEALTH;
 use roce_spec::wire::{Framing, Route};
 
 use super::compose::{Ground, MOVES, compose};
@@ -194,13 +195,25 @@ impl Campaign {
             }
             unjudged = 0;
             self.count(&played, dice.into_tape());
-            let revived = if played.dead { self.bench.target.control.revive() } else { Ok(()) };
+            let revived = self.restore(&played);
             for finding in found {
                 self.weigh(finding, &conversation, route, revived.is_ok(), observer)?;
             }
             revived.map_err(|error| format!("the target stopped answering, and {error}"))?;
             self.summary.elapsed = self.started.elapsed();
             observer.progress(&self.summary);
+        }
+        Ok(())
+    }
+
+    /// Restarts a target that has died, or has warned: a kernel gives some warnings only once in a boot.
+    fn restore(&mut self, played: &Played) -> Result<(), TargetError> {
+        if played.dead {
+            return self.bench.target.control.revive();
+        }
+        if played.run.findings.iter().any(|finding| finding.rule == HEALTH.id) && !self.bench.target.timing.exact {
+            // One that cannot be restarted is still alive.
+            let _ = self.bench.target.control.revive();
         }
         Ok(())
     }
@@ -279,8 +292,8 @@ impl Campaign {
     ) -> Result<(), String> {
         let signature = Signature::of(&discovery.finding);
         let repeats = is_alive && self.shown(&discovery.conversation, route, &signature, true).is_some();
-        // Damage is proof in itself, and a kernel gives some warnings only once.
-        if !repeats && signature.rule != roce_spec::rules::target::HEALTH.id {
+        // Damage is proof in itself.
+        if !repeats && signature.rule != HEALTH.id {
             self.summary.unrepeated += u64::from(!self.is_interrupted());
             return Ok(());
         }
@@ -326,9 +339,9 @@ impl Campaign {
             self.reseed(self.bench.options.seed).ok()?;
         }
         let played = play(&mut self.bench, conversation, route, surely).ok()?;
-        if played.dead && !surely {
-            // If it stays dead, the next conversation finds it so.
-            let _ = self.bench.target.control.revive();
+        // A sure run has revived it already. If it stays dead, the next conversation finds it so.
+        if !(played.dead && surely) {
+            let _ = self.restore(&played);
         }
         breaches(&played).into_iter().find(|finding| Signature::of(finding) == *wanted && !self.is_interrupted())
     }

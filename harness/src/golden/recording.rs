@@ -68,7 +68,11 @@ impl Recording {
 
         let (mut labels, mut trace) = (Vec::new(), String::new());
         for (number, line) in lines {
-            if let Some(label) = line.strip_prefix("run ").filter(|_| trace.is_empty()) {
+            let is_indented = line.starts_with(char::is_whitespace);
+            let line = line.split_whitespace().collect::<Vec<_>>().join(" ");
+            if line.contains(char::is_control) {
+                return Err(refuse(number, "this line holds a control character"));
+            } else if let Some(label) = line.strip_prefix("run ").filter(|_| trace.is_empty()) {
                 let label = Label::parse(label).map_err(|problem| refuse(number, problem))?;
                 if labels.contains(&label) || recording.runs.contains_key(&label) {
                     return Err(refuse(number, "this run is recorded twice"));
@@ -76,11 +80,11 @@ impl Recording {
                 labels.push(label);
             } else if labels.is_empty() {
                 return Err(refuse(number, "expected `run` and a framing"));
-            } else if let Some(event) = line.strip_prefix(INDENT) {
-                if trace.is_empty() && !event.starts_with("verdict ") {
+            } else if is_indented {
+                if trace.is_empty() && !line.starts_with("verdict ") {
                     return Err(refuse(number, "expected `verdict`"));
                 }
-                trace.extend([event, "\n"]);
+                trace.extend([&line, "\n"]);
             } else if line == "end" && !trace.is_empty() {
                 recording.runs.extend(labels.drain(..).map(|label| (label, trace.clone())));
                 trace.clear();
@@ -128,6 +132,7 @@ mod tests {
         let recording = Recording::parse(Path::new("t"), GOOD).unwrap();
         assert_eq!((recording.seed, recording.runs.len()), (7, 2));
         assert_eq!(recording.to_string(), GOOD);
+        assert_eq!(Recording::parse(Path::new("t"), &GOOD.replace(' ', "\t ")), Ok(recording));
     }
 
     #[rstest]

@@ -184,6 +184,9 @@ impl Builder {
         let Place { area, offset } = self.place(word, mtu)?;
         let area = self.backing(area, word)?;
         let Area { name, size, .. } = &self.variant.areas[area];
+        if offset > *size {
+            return Err(word.error(format!("this is past the end of `{name}`, which has {size} bytes")));
+        }
         if offset.saturating_add(len) > *size {
             return Err(word.error(format!("{len} bytes from here do not fit in the {size} of `{name}`")));
         }

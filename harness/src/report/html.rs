@@ -1,5 +1,6 @@
 //! The conformance report: one HTML file with no scripts and no links to anything outside it.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
@@ -105,8 +106,10 @@ fn card(title: &str, report: &Report) -> Markup {
 }
 
 fn departures(reports: &[Report], titles: &[String]) -> Markup {
-    let mut rows = case_rows(reports);
-    rows.retain(|_, cases| cases.iter().flatten().any(|case| case.verdict > Verdict::Pass));
+    let worst = |cases: &[Option<&CaseResult>]| cases.iter().flatten().map(|case| case.verdict).max();
+    let mut rows: Vec<_> =
+        case_rows(reports).into_iter().filter(|(_, cases)| worst(cases) > Some(Verdict::Pass)).collect();
+    rows.sort_by_key(|(_, cases)| Reverse(worst(cases)));
     html! { @if rows.is_empty() { p { "No case failed, warned or was inconclusive." } } @else { (case_table(titles, rows)) } }
 }
 
@@ -114,7 +117,7 @@ fn anchor(column: usize, case: &CaseResult) -> String {
     format!("{column}-{}", printable(&case.id).replace(' ', "_"))
 }
 
-fn case_table(titles: &[String], rows: BTreeMap<&str, Vec<Option<&CaseResult>>>) -> Markup {
+fn case_table<'a>(titles: &[String], rows: impl IntoIterator<Item = (&'a str, Vec<Option<&'a CaseResult>>)>) -> Markup {
     html! {
         table.list {
             thead { tr { th { "Case" } @for title in titles { th.verdict { (title) } } } }

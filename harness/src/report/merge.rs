@@ -47,7 +47,7 @@ fn join(mut group: Vec<(PathBuf, Results)>) -> Result<Results, FileError> {
         return Ok(group.remove(0).1);
     }
     check_shards(&group)?;
-    let mut whole = Results { shard: None, cases: Vec::new(), ..group[0].1.clone() };
+    let mut whole = Results { shard: None, selection: None, cases: Vec::new(), ..group[0].1.clone() };
     let mut sources = BTreeMap::new();
     for (path, shard) in group {
         for case in &shard.cases {
@@ -73,6 +73,8 @@ fn check_shards(group: &[(PathBuf, Results)]) -> Result<(), FileError> {
             ("seed", shard.seed != first.seed),
             ("version of rocedrill", shard.version != first.version),
             ("--strict setting", shard.strict != first.strict),
+            ("choice of cases or --oracle-only setting", shard.selection != first.selection),
+            ("choice of framings", shard.target.framings != first.target.framings),
             ("target", shard.target != first.target),
         ];
         if let Some((what, _)) = unlike.iter().find(|(_, differs)| *differs) {

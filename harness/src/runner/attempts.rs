@@ -15,6 +15,8 @@ const MAX_ATTEMPTS: u32 = 5;
 const CONFIRMATIONS: u32 = 3;
 /// How many times in one run a target may be found dead.
 const MAX_DEATHS: u32 = 2;
+/// Divides the waits of a run that will be confirmed by another. The proof of life keeps its full wait.
+const HASTE: u64 = 10;
 
 impl Attempt {
     /// The doubt, if any, of each warning and failure.
@@ -44,12 +46,17 @@ impl Attempt {
 }
 
 impl Bench {
-    /// Plays a variant just once. In real time its findings are in doubt, and a dead target is left dead.
+    /// Plays a variant just once. In real time it waits little, so its findings are in doubt. A dead target stays so.
     pub(crate) fn run_once(&mut self, variant: &Variant, route: Route) -> Played {
         if let Some(reason) = variant.unsupported_by(&self.capabilities) {
             return Played::unplayed(variant, &route, Verdict::Unsupported, Some(reason));
         }
-        let attempt = Stage::new(self, variant, route).attempt();
+        let mut stage = Stage::new(self, variant, route);
+        if !stage.timing.exact {
+            stage.timing.quiet /= HASTE;
+            stage.timing.patience /= HASTE;
+        }
+        let attempt = stage.attempt();
         let lossy = attempt.lossy;
         attempt.conclude(self.options.strict, |_| !lossy)
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use roce_spec::control::{Capabilities, Identity, Reply, Request, VERSION};
+use roce_spec::control::{Capabilities, Feature, Identity, Reply, Request, VERSION};
 use roce_spec::wire::{Qpn, Route};
 
 use super::{Recorded, Run, TargetInfo, Verdict};
@@ -86,7 +86,13 @@ impl Bench {
     /// Greets a target, and learns what it has.
     pub fn new(mut target: Target, options: Options) -> Result<Self, TargetError> {
         match target.control.request(&Request::Hello { version: VERSION })? {
-            Reply::Hello { version: VERSION, identity, capabilities } => {
+            Reply::Hello { version: VERSION, capabilities, .. } if capabilities.min_mtu > capabilities.max_mtu => {
+                Err(TargetError("the target's least path MTU is above its largest; see `min-mtu` and `max-mtu`".into()))
+            }
+            Reply::Hello { version: VERSION, identity, mut capabilities } => {
+                if capabilities.max_rd_atomic == 0 {
+                    capabilities.features -= Feature::Read | Feature::Atomic | Feature::Flush | Feature::AtomicWrite;
+                }
                 Ok(Self { target, options, capabilities, identity, qpns_issued: 0, confirmed: Vec::new() })
             }
             Reply::Hello { version, .. } => Err(TargetError(format!(

@@ -40,7 +40,7 @@ impl Case {
 
     /// Reads a script's file.
     pub fn read(path: &Path) -> Result<Self, SelectError> {
-        let id = path.display().to_string();
+        let id = file::plain_name(path);
         let mut bytes = Vec::new();
         let read = File::open(path).and_then(|file| file.take(MAX_SCRIPT_BYTES as u64 + 1).read_to_end(&mut bytes));
         read.map_err(|error| SelectError(format!("{id}: {error}")))?;

@@ -33,3 +33,4 @@ pub use bench::{Bench, Options, Played};
 pub use case::{Case, SelectError, Shard, catalogue, select};
 pub use log::Recorded;
 pub use results::{CaseResult, FORMAT, Finding, Results, Run, TargetInfo, TraceLine, Verdict};
+pub(crate) use verdict::NO_RULE;

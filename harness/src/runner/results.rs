@@ -33,6 +33,9 @@ pub struct Results {
     /// The share of the cases that ran, as `I/N`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shard: Option<String>,
+    /// For a shard, a digest of the cases that were shared out and how they were judged.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub selection: Option<String>,
     /// Why the suite stopped early, if it did. The cases that it did not reach are inconclusive.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unfinished: Option<String>,

@@ -105,6 +105,7 @@ impl Bench {
             seed: self.options.seed,
             strict: self.options.strict,
             shard: None,
+            selection: None,
             unfinished: self
                 .is_interrupted()
                 .then_some(INTERRUPTED)

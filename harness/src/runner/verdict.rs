@@ -9,7 +9,7 @@ use super::{Finding, Played, Verdict};
 use crate::notation::word;
 
 /// What an unmet line is filed under when its script names no rule.
-const NO_RULE: &str = "script.expectation";
+pub(crate) const NO_RULE: &str = "script.expectation";
 
 /// Tells a finding that repeats from a different one: its rule, its script line and its PSN.
 pub(super) type Signature = (String, usize, Option<u32>);
@@ -27,9 +27,11 @@ pub(super) struct Attempt {
 impl Stage<'_> {
     pub fn attempt(mut self) -> Attempt {
         let drops = self.bench.target.link.drops();
-        let mut unmet = None;
+        let (mut unmet, mut is_idle) = (None, false);
         let ending = self.set_up().and_then(|()| {
+            let before = self.stimuli;
             unmet = self.play()?;
+            is_idle = self.stimuli == before;
             self.settle()
         });
         self.hang_up();
@@ -73,6 +75,7 @@ impl Stage<'_> {
             .collect();
         let (verdict, reason) = match unsure {
             Some(reason) => (Verdict::Inconclusive, Some(reason)),
+            None if is_idle => (Verdict::Inconclusive, Some("the script sends and posts nothing".into())),
             None => self.coverage(&exercised),
         };
         let mut played = Played::unplayed(self.variant, &self.route, verdict, reason);

@@ -87,6 +87,7 @@ fn shards_merge_into_the_whole_run_or_are_refused() {
         ("2", " --shard 2/2"),
         ("3", " --shard 2/3"),
         ("s", " --shard 2/2 --seed 3"),
+        ("o", " responder/read --shard 2/2"),
     ] {
         dir.run(&format!("run responder/write --framing ipv4 --json {name}{flags}"));
     }
@@ -101,6 +102,7 @@ fn shards_merge_into_the_whole_run_or_are_refused() {
         ("1 2 1", "1: shard 1/2 overlaps 1"),
         ("1 3", "3: its number of shards is not that of 1"),
         ("1 s", "s: its seed is not that of 1"),
+        ("1 o", "o: its choice of cases"),
         ("cut", "cut:1: this is not what `run --json` writes"),
         ("new", "new:2: format 2 needs a newer rocedrill"),
     ] {

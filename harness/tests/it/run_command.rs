@@ -22,6 +22,9 @@ pub(crate) fn rocedrill(folder: &Path, arguments: &str) -> (i32, String) {
 #[case("run mine --oracle-only", 0, "2 cases")]
 #[case("run responder --framing v1 --fault empty-last-accepted", 1, "rc.responder.payload-length")]
 #[case("run untested.drill", 2, "never put to the test")]
+#[case("run idle.drill", 2, "sends and posts nothing")]
+#[case("run ./mine/deep/../deep/unmet.drill", 1, "FAIL mine/deep/../deep/unmet.drill")]
+#[case("run mine/good.drill --json same --html same", 2, "named for two")]
 #[case("run framing/ip/options-are-dropped --framing v1", 2, "nothing was judged")]
 #[case("run wrong.drill", 2, "wrong.drill:2:3: unknown opcode `ak`; did you mean `ack`?")]
 #[case("run missing.drill", 2, "missing.drill: there is no such file")]
@@ -47,7 +50,8 @@ fn status_and_message(#[case] arguments: &str, #[case] status: i32, #[case] mess
         ("mine/good.drill", "> write-only psn=+0 ackreq\n< ack psn=+0"),
         ("mine/deep/unmet.drill", "> write-only psn=+0 ackreq\n< nak access"),
         ("mine/notes.txt", "not a script"),
-        ("untested.drill", "rule rc.responder.atomic\nwait 1ms"),
+        ("untested.drill", "rule rc.responder.atomic\n> write-only psn=+0"),
+        ("idle.drill", "repeat 0\n> write-only psn=+0\nend\nwait 1ms"),
         ("wrong.drill", "wait 1ms\n< ak"),
     ] {
         fs::write(folder.path().join(name), text).unwrap();

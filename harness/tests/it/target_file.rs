@@ -97,3 +97,18 @@ fn doctor_says_what_to_mend(#[case] options: &str, #[case] status: i32, #[case] 
     let (found, printed) = rocedrill(folder.path(), "doctor --target t.toml");
     assert!(found == status && printed.contains(message), "{found}: {printed}");
 }
+
+#[test]
+fn a_signal_ends_the_wait_for_a_silent_command_and_teardown_runs() {
+    let folder = simulator("kill -INT $PPID; exec sleep 600", "teardown = 'touch down'");
+    let (status, printed) = rocedrill(folder.path(), "run --target t.toml");
+    assert!(status == 2 && printed.contains("before the interrupt"), "{printed}");
+    assert!(folder.path().join("down").exists());
+}
+
+#[test]
+fn a_depth_of_no_reads_means_that_it_has_none() {
+    let folder = simulator(SERVE, "framings = ['ipv4']\n[capabilities]\nmax-rd-atomic = 0");
+    let cases = results(folder.path(), "responder/read --target t.toml").cases;
+    assert!(cases.iter().all(|case| case.verdict == Verdict::Unsupported));
+}

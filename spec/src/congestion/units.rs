@@ -21,11 +21,13 @@ type Units = &'static [(&'static str, u64)];
 /// Quantities stop here, so that sums of a few cannot overflow.
 const LARGEST: f64 = 1e15;
 
-fn parse(text: &str, units: Units) -> Option<u64> {
+fn parse(text: &str, units: Units) -> Option<f64> {
     let (number, unit) = text.split_at(text.find(char::is_alphabetic)?);
-    let (_, size) = units.iter().find(|(name, _)| *name == unit.replace('µ', "u").replace("b/s", "bps"))?;
-    let value = number.trim().parse::<f64>().ok()? * *size as f64;
-    (0.0..=LARGEST).contains(&value).then_some(value.round() as u64)
+    let unit = unit.trim_end().replace('µ', "u").replace("b/s", "bps");
+    // Only the case of a B matters, as it tells bytes from bits.
+    let fits = |name: &str| name.eq_ignore_ascii_case(&unit) && name.contains('B') == unit.contains('B');
+    let (_, size) = units.iter().find(|(name, _)| fits(name))?;
+    Some(number.trim().parse::<f64>().ok()? * *size as f64)
 }
 
 /// Exact unless the formatter has a precision.
@@ -75,8 +77,14 @@ macro_rules! quantity {
         impl FromStr for $name {
             type Err = QuantityError;
             fn from_str(text: &str) -> Result<Self, Self::Err> {
-                let value = parse(text, $units).filter(|value| ($least..).contains(value));
-                value.map(Self).ok_or_else(|| QuantityError { text: text.into(), wanted: $wanted })
+                let wanted = match parse(text, $units) {
+                    Some(value) if value > LARGEST => "within range; it is far too large",
+                    Some(value) if value >= 0.0 && value.round() >= f64::from($least) => {
+                        return Ok(Self(value.round() as u64));
+                    }
+                    _ => $wanted,
+                };
+                Err(QuantityError { text: text.into(), wanted })
             }
         }
 
@@ -169,13 +177,15 @@ mod tests {
     fn quantities_take_their_units() {
         assert_eq!(["40Gbps", "40 Gb/s"].map(str::parse), [Ok(Rate::gbps(40)), Ok(Rate::gbps(40))]);
         assert_eq!(["1.5ms", "55µs"].map(str::parse), [Ok(Span(1_500_000)), Ok(Span(55_000))]);
-        assert_eq!("22.4KB".parse(), Ok(Size(22_400)));
+        assert_eq!(["22.4KB", "22.4kB "].map(str::parse), [Ok(Size(22_400)), Ok(Size(22_400))]);
+        assert_eq!(("100gbps".parse(), "5US".parse()), (Ok(Rate::gbps(100)), Ok(Span(5_000))));
+        assert!("99999999Tbps".parse::<Rate>().unwrap_err().to_string().ends_with("too large"));
         assert_eq!(["25%", "1/4", "0.25"].map(|text| text.parse::<Fraction>().unwrap().get()), [0.25; 3]);
     }
 
     #[rstest]
     fn a_rate_that_is_impossible_or_bare_is_refused(
-        #[values("40", "0Gbps", "-1Gbps", "Gbps", "40GB", "1e99bps", "", "99999999Tbps")] text: &str,
+        #[values("40", "0Gbps", "-1Gbps", "Gbps", "40GB", "1e99bps", "", "40GBps")] text: &str,
     ) {
         assert!(text.parse::<Rate>().unwrap_err().to_string().starts_with(&format!("`{text}` is not a rate")));
     }

@@ -194,6 +194,10 @@ impl Schema {
             (self.layer == Layer::Transport && self.icrc == Some(true), "bare transport packets carry no ICRC"),
             // With no wait, every silence would pass.
             (timing.quiet == 0 || timing.patience == 0, "`quiet` and `patience` must be more than zero"),
+            (
+                [self.timing.start, self.timing.reply].contains(&Some(Span(0))),
+                "`start` and `reply` must be more than zero",
+            ),
         ];
         let flaw = flaws.into_iter().find_map(|(found, flaw)| found.then(|| flaw.into()));
         flaw.or_else(|| self.routes.iter().enumerate().find_map(numbered))

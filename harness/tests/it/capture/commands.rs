@@ -40,6 +40,8 @@ fn rocedrill(folder: &Path, args: &str, input: &[u8]) -> (i32, String, String) {
 #[case("check - missing.pcap", 2, "missing.pcap: No such file")]
 #[case("check bad.pcap --json ./bad.pcap", 2, "would overwrite")]
 #[case("check - --profile nvidia", 2, "unknown profile")]
+#[case("check cut.pcap", 2, "cut short after 0 whole frames")]
+#[case("check stubs.pcap", 2, "capture 128 bytes or more")]
 #[case("decode text", 2, "not a pcap")]
 #[case("decode - --case --qp 5", 2, "no connection has such a QP")]
 #[case("explain deployment.mtu-mismatch", 0, "large ones never")]
@@ -47,6 +49,9 @@ fn exit_status(#[case] args: &str, #[case] status: i32, #[case] words: &str) {
     let (folder, mut bad) = (tempfile::tempdir().unwrap(), lossy().frames);
     bad[2].1[90] ^= 1;
     fs::write(folder.path().join("bad.pcap"), pcap(&bad)).unwrap();
+    fs::write(folder.path().join("cut.pcap"), &pcap(&bad)[..60]).unwrap();
+    bad.iter_mut().for_each(|(_, frame)| frame.truncate(50));
+    fs::write(folder.path().join("stubs.pcap"), pcap(&bad)).unwrap();
     fs::write(folder.path().join("text"), "these are not the bytes of any capture").unwrap();
     let (found, out, error) = rocedrill(folder.path(), args, &pcap(&lossy().frames));
     assert!(found == status && format!("{out}{error}").contains(words), "{found}\n{out}{error}");

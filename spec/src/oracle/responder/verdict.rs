@@ -243,14 +243,15 @@ impl Context<'_> {
                 {
                     faults.permitted |= Refusal::Invalid;
                 }
-                // A WRITE that will run off its region may be refused at once, or at the packet that does.
+                // A WRITE that will run off its region, or off the range that it named, may be refused at once.
                 let is_denied = |range| self.resolve(reth, range, right).is_some_and(|span| span.is_err());
                 let own = Some((reth.address.wrapping_add(received.into()), arrival.len));
-                if reth.len > 0 && is_denied(whole) || arrival.len > 0 && is_denied(own) {
+                let overruns = total > reth.len.into();
+                if overruns || reth.len > 0 && is_denied(whole) {
                     faults.permitted |= Refusal::Access;
                 }
                 // What lies beyond a valid DMA range may be thrown away unchecked.
-                if arrival.len == 0 || total > reth.len.into() && reth.len > 0 && !is_denied(whole) {
+                if arrival.len == 0 || overruns && (reth.len == 0 || !is_denied(whole)) {
                     return;
                 }
                 own
@@ -389,7 +390,9 @@ pub(super) fn answering_rule(operation: Option<Operation>) -> &'static Rule {
 
 /// The most particular rule by which a valid request must be accepted.
 fn accepting_rule(state: State, arrival: &Arrival) -> &'static Rule {
-    let is_empty = arrival.reth.is_some_and(|reth| reth.len == 0) && arrival.operation() != Some(Operation::Flush);
+    let is_empty = arrival.reth.is_some_and(|reth| reth.len == 0)
+        && arrival.len == 0
+        && arrival.operation() != Some(Operation::Flush);
     match arrival.detail.as_ref().and_then(|detail| detail.unusual) {
         _ if state.silence.is_some() => &responder::RECOVERY,
         _ if is_empty => &responder::ZERO_LENGTH,
