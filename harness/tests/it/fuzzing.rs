@@ -88,7 +88,7 @@ fn a_fault_is_found_and_its_reproducer_needs_every_event(#[case] fault: &str) {
 )]
 #[case::one_resend_for_several_rnr_naks("qp timeout=8\npost read len=8\n<? read\nrepeat 3\n> rnr psn=+0\nend")]
 #[case::progress_already_passed_over(
-    "qp timeout=10\npost fetch-add\npost write\n<? write-only\n> ack psn=+1\nwait 300us\n> atomic-ack psn=+0\npost fetch-add\nwait 12ms\n> ack psn=+1"
+    "qp timeout=10\npost fetch-add\npost write len=8\n<? write-only\n> ack psn=+1\nwait 300us\n> atomic-ack psn=+0\npost fetch-add\nwait 12ms\n> ack psn=+1"
 )]
 #[case::completion_outlives_its_connection("qp timeout=8 retry=0\npost write len=8\nwait 1060us\nreconnect")]
 fn a_legal_turn_is_no_finding(#[case] text: &str) {

@@ -135,8 +135,8 @@ fn a_target_that_dies_leaves_the_results_so_far() {
     let results = run(&mut bench, &cases("responder"));
     let verdicts: Vec<_> = results.cases.iter().map(|case| case.verdict).collect();
     assert!(verdicts.is_sorted() && verdicts[0] == Pass && verdicts.last() == Some(&Inconclusive), "{verdicts:?}");
-    // Three cases, each with three routes and a reading of the counters.
-    assert!(results.unfinished.is_some() && refused.get() <= 3 * (3 + 1));
+    // Three tries on each of three routes, and a reading of the counters after the four cases that they span.
+    assert!(results.unfinished.is_some() && refused.get() <= 3 * 3 + 4);
 }
 
 #[test]
