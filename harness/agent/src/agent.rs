@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::path::PathBuf;
 
 use roce_spec::control::{Activity, Buffer, CmAction, QpState, QpStatus, Reply, Request, VERSION};
 use roce_spec::wire::Qpn;
@@ -18,11 +19,12 @@ pub(crate) struct Agent {
     pub regions: Vec<Region>,
     pub domains: BTreeMap<u8, Handle>,
     pub device: Device,
+    rearm: Option<PathBuf>,
 }
 
 impl Agent {
-    pub(crate) fn new(device: Device) -> Self {
-        Self { qps: Vec::new(), regions: Vec::new(), domains: BTreeMap::new(), device }
+    pub(crate) fn new(device: Device, rearm: Option<PathBuf>) -> Self {
+        Self { qps: Vec::new(), regions: Vec::new(), domains: BTreeMap::new(), device, rearm }
     }
 
     pub(crate) fn handle(&mut self, request: &Request) -> Result<Reply> {
@@ -95,6 +97,10 @@ impl Agent {
         self.regions.iter_mut().for_each(|region| region.windows.clear());
         self.qps.clear();
         self.regions.clear();
+        if let Some(path) = &self.rearm {
+            // A kernel without the file still gives each warning once.
+            let _ = std::fs::write(path, "1");
+        }
     }
 
     fn span(&mut self, buffer: &Buffer) -> Result<ffi::Span> {

@@ -35,6 +35,9 @@ struct Options {
     /// Talk on this device file, such as a virtio serial port
     #[arg(long, value_name = "FILE")]
     channel: Option<PathBuf>,
+    /// Write 1 to this file at each reset, such as debugfs's clear_warn_once
+    #[arg(long, value_name = "FILE")]
+    rearm: Option<PathBuf>,
 }
 
 fn main() -> ExitCode {
@@ -48,7 +51,7 @@ fn main() -> ExitCode {
 }
 
 fn run(options: &Options) -> Result<()> {
-    let mut agent = Agent::new(Device::open(options.device.as_deref(), options.port)?);
+    let mut agent = Agent::new(Device::open(options.device.as_deref(), options.port)?, options.rearm.clone());
     match &options.channel {
         None => converse(&mut agent, io::stdin().lock(), io::stdout().lock()).map_err(|error| error.to_string()),
         Some(path) => (File::options().read(true).write(true).open(path))

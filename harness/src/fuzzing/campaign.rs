@@ -195,25 +195,13 @@ impl Campaign {
             }
             unjudged = 0;
             self.count(&played, dice.into_tape());
-            let revived = self.restore(&played);
+            let revived = if played.dead { self.bench.target.control.revive() } else { Ok(()) };
             for finding in found {
                 self.weigh(finding, &conversation, route, revived.is_ok(), observer)?;
             }
             revived.map_err(|error| format!("the target stopped answering, and {error}"))?;
             self.summary.elapsed = self.started.elapsed();
             observer.progress(&self.summary);
-        }
-        Ok(())
-    }
-
-    /// Restarts a target that has died, or has warned: a kernel gives some warnings only once in a boot.
-    fn restore(&mut self, played: &Played) -> Result<(), TargetError> {
-        if played.dead {
-            return self.bench.target.control.revive();
-        }
-        if played.run.findings.iter().any(|finding| finding.rule == HEALTH.id) && !self.bench.target.timing.exact {
-            // One that cannot be restarted is still alive.
-            let _ = self.bench.target.control.revive();
         }
         Ok(())
     }
@@ -292,7 +280,7 @@ impl Campaign {
     ) -> Result<(), String> {
         let signature = Signature::of(&discovery.finding);
         let repeats = is_alive && self.shown(&discovery.conversation, route, &signature, true).is_some();
-        // Damage is proof in itself.
+        // Damage is proof in itself, and may depend on a race.
         if !repeats && signature.rule != HEALTH.id {
             self.summary.unrepeated += u64::from(!self.is_interrupted());
             return Ok(());
@@ -339,9 +327,9 @@ impl Campaign {
             self.reseed(self.bench.options.seed).ok()?;
         }
         let played = play(&mut self.bench, conversation, route, surely).ok()?;
-        // A sure run has revived it already. If it stays dead, the next conversation finds it so.
-        if !(played.dead && surely) {
-            let _ = self.restore(&played);
+        if played.dead && !surely {
+            // If it stays dead, the next conversation finds it so.
+            let _ = self.bench.target.control.revive();
         }
         breaches(&played).into_iter().find(|finding| Signature::of(finding) == *wanted && !self.is_interrupted())
     }

@@ -21,7 +21,8 @@ impl Signature {
         // All damage has the same expectation, and a kernel's first line names the place.
         let is_damage = finding.rule == target::HEALTH.id;
         let text = if is_damage { finding.got.lines().next().unwrap_or_default() } else { &finding.expected };
-        let words = text.split(' ').filter(|word| !word.contains(|letter: char| letter.is_ascii_digit()));
+        let is_steady = |word: &&str| word.contains(".c:") || !word.contains(|letter: char| letter.is_ascii_digit());
+        let words = text.split(' ').filter(is_steady);
         let words = words.filter(|word| !["ns", "us", "µs", "ms", "s"].contains(word));
         Self { rule: finding.rule.clone(), detail: words.collect::<Vec<_>>().join(" ") }
     }

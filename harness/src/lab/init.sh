@@ -29,5 +29,7 @@ until ready; do
     sleep 0.05
 done
 sh /etc/startup &
-rocedrill-agent --channel /dev/vport*p1
+# Most warnings come once in a boot, which would hide them from every later case.
+mount -t debugfs debugfs /sys/kernel/debug
+rocedrill-agent --channel /dev/vport*p1 --rearm /sys/kernel/debug/clear_warn_once
 give_up "the agent ended with status $?"

@@ -7,7 +7,7 @@ use roce_spec::wire::Route;
 
 use super::stage::Stage;
 use super::verdict::{Attempt, Signature};
-use super::{Bench, Played, Verdict};
+use super::{Bench, Finding, Played, Verdict};
 use crate::notation::Variant;
 
 const MAX_ATTEMPTS: u32 = 5;
@@ -33,8 +33,7 @@ impl Attempt {
         run.findings.retain(|finding| {
             doubts.next().and_then(Option::as_ref).is_none_or(&stands) || finding.level == Level::Note
         });
-        // A warning about the form of a frame does not explain why a run could not be judged.
-        let explains = run.findings.iter().any(|found| found.level > Level::Note && !found.rule.starts_with("frame."));
+        let explains = run.findings.iter().any(Finding::explains);
         match run.findings.iter().map(|finding| finding.level).max() {
             None | Some(Level::Note) => {}
             Some(Level::Warn) if !strict && !explains && run.verdict == Verdict::Inconclusive => {}
@@ -103,7 +102,8 @@ impl Bench {
             let proven = attempt.objections().any(|doubt| doubt.is_none());
             if doubts.iter().any(stands) || proven && doubts.is_empty() {
                 self.confirmed.extend(doubts.iter().filter(|signature| stands(signature)).cloned());
-                break attempt.conclude(strict, stands);
+                // What an earlier attempt proved, such as a warning that comes only once, must not be lost.
+                break proof.filter(|_| !proven).unwrap_or(attempt).conclude(strict, stands);
             }
             let clean = doubts.is_empty() && attempt.played.run.verdict != Verdict::Inconclusive;
             if clean || attempts == MAX_ATTEMPTS || deaths == MAX_DEATHS || self.is_interrupted() {

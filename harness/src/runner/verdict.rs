@@ -24,6 +24,13 @@ pub(super) struct Attempt {
     pub lossy: bool,
 }
 
+impl Finding {
+    /// Whether it could be why a run went astray. A warning about the form of a frame could not.
+    pub(super) fn explains(&self) -> bool {
+        self.level == Level::Fail || self.level == Level::Warn && !self.rule.starts_with("frame.")
+    }
+}
+
 impl Stage<'_> {
     pub fn attempt(mut self) -> Attempt {
         let drops = self.bench.target.link.drops();
@@ -55,9 +62,7 @@ impl Stage<'_> {
             findings.retain(|(finding, doubt)| finding.rule == target::HEALTH.id || doubt.is_none() && !dead);
         }
         let mut unsure = spoiled;
-        if let Some(unmet) =
-            unmet.filter(|_| unsure.is_none() && findings.iter().all(|(found, _)| found.level == Level::Note))
-        {
+        if let Some(unmet) = unmet.filter(|_| unsure.is_none() && !findings.iter().any(|(found, _)| found.explains())) {
             match self.log.oracle.diverted() {
                 Some(turn) => {
                     unsure = Some(format!("the target took a legal turn that the script does not follow: {turn}"))

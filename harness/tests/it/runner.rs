@@ -211,6 +211,35 @@ fn a_crash_fails_its_own_case_alone(#[values(true, false)] exact: bool) {
 }
 
 #[test]
+fn a_warning_that_comes_only_once_outlives_the_confirming_of_another_finding() {
+    let (mut has_frame, mut has_warned) = (false, false);
+    let mut bench = behind(move |device, request| {
+        if matches!(request, Request::Frame { bytes } if bytes.len() > 200) {
+            has_frame = true;
+            return Ok(Reply::Done);
+        }
+        let mut reply = device.request(request);
+        if let Reply::Activity(activity) = &mut reply
+            && has_frame
+            && !std::mem::replace(&mut has_warned, true)
+        {
+            activity.alarms.push("WARNING: once".into());
+        }
+        Ok(reply)
+    });
+    bench.target.timing = Timing::REAL;
+    bench.target.routes.truncate(1);
+    let case = run_text(&mut bench, "region buf size=256 access=write\n> write-only psn=+0 va=buf len=256 ackreq");
+    assert!(case.runs[0].attempts > 1 && case.findings.iter().any(|finding| finding.rule == "target.health"));
+}
+
+#[test]
+fn a_warning_about_a_frames_form_does_not_hide_an_unmet_line() {
+    let case = run_text(&mut reference(0, Some("cm-asks-for-ack")), "cm connect\n< cm-req\n< cm-dreq");
+    assert_eq!(case.verdict, Fail, "{:?}", case.findings);
+}
+
+#[test]
 fn an_interrupt_keeps_the_results_so_far() {
     let mut bench = reference(0, None);
     let interrupt = bench.options.interrupt.clone();

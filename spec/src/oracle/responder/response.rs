@@ -275,7 +275,13 @@ impl Responder {
         let with = |action| self.log.iter().filter(move |entry| entry.verdict.action == action);
         let own = |entry: &Entry| (entry.verdict.rule, entry.expectation());
         let same_psn = |entry: &&Entry| entry.arrival.bth.psn == psn;
+        // A request that was answered instead of dropped comes before any refusal that its dropping called for.
+        let mut before_refusal = self.log.iter().take_while(|entry| entry.verdict.action != Action::Refuse);
+        let was_dropped = |entry: &&Entry| entry.verdict.action == Action::Ignore && same_psn(entry);
         if let Some(entry) = with(Action::Refuse).next() {
+            if let Some(dropped) = before_refusal.find(was_dropped).filter(|_| refusal.is_none() && !same_psn(&entry)) {
+                return own(dropped);
+            }
             let only_psn_is_wrong = refusal.is_some_and(|refusal| entry.verdict.permitted.contains(refusal));
             return if only_psn_is_wrong {
                 (&responder::NAK_PSN, "a NAK with the expected PSN".into())
