@@ -91,6 +91,9 @@ fn a_fault_is_found_and_its_reproducer_needs_every_event(#[case] fault: &str) {
     "qp timeout=10\npost fetch-add\npost write len=8\n<? write-only\n> ack psn=+1\nwait 300us\n> atomic-ack psn=+0\npost fetch-add\nwait 12ms\n> ack psn=+1"
 )]
 #[case::completion_outlives_its_connection("qp timeout=8 retry=0\npost write len=8\nwait 1060us\nreconnect")]
+#[case::failure_overtakes_a_nak(
+    "region buf size=1024 access=write\npost read len=8\n<? read\n> write-only psn=+0 va=buf len=1 dmalen=512\n> write-only psn=+1 va=buf+600 len=8\n> read-only psn=+0 len=0"
+)]
 fn a_legal_turn_is_no_finding(#[case] text: &str) {
     text.parse::<Script>().unwrap();
     for seed in 0..12 {

@@ -138,6 +138,9 @@ impl Responder {
         {
             return scene.give_up("the last requests may have been dropped with no breach");
         }
+        if scene.may_have_failed && self.log.iter().any(|entry| entry.verdict.action == Action::Execute) {
+            return scene.give_up("the QP may have failed before it came to the last requests");
+        }
         if let Some((rule, psn, expected)) = self.first_owed().filter(|_| !scene.may_have_failed) {
             return scene.derail(Finding::new(rule, expected, "silence").at(psn));
         }
