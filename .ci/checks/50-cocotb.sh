@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The Python adapter is clean, and the cocotb example passes, but fails the right rule with one line of Verilog broken.
+# The Python is clean, and the cocotb example passes, but fails the right rule with one line of Verilog broken.
 set -euo pipefail
 out=$(mktemp -d)
 trap 'rm -rf "$out"' EXIT
@@ -8,15 +8,16 @@ command -v iverilog >/dev/null && python3 -c 'import ensurepip' ||
 
 # The copies keep build files and caches out of the tree.
 cp -r harness/python harness/examples/cocotb harness/benches/peers/with_scapy.py "$out"
+cp .ci/same-verdicts "$out/same_verdicts.py"
 cd "$out"
 python3 -m venv venv
 export PATH=$out/venv/bin:$PATH
 pip install -q 'cocotb>=2.1,<3' scapy ruff mypy ./python
 (
     cd python
-    ruff format --check --config pyproject.toml rocedrill_sim ../cocotb ../with_scapy.py
-    ruff check --config pyproject.toml rocedrill_sim ../cocotb ../with_scapy.py
-    mypy rocedrill_sim ../cocotb/bench.py ../with_scapy.py
+    ruff format --check --config pyproject.toml rocedrill_sim ../cocotb ../*.py
+    ruff check --config pyproject.toml rocedrill_sim ../cocotb ../*.py
+    mypy rocedrill_sim ../cocotb/bench.py ../*.py
 )
 
 "$ROCEDRILL" run --target cocotb/target.toml --strict --json good.json >log 2>&1 || { cat log; exit 1; }

@@ -1,4 +1,4 @@
-//! Fuzzes each seeded RC fault for up to ten seconds, and prints the table that `docs/fuzzing.md` gives.
+//! Fuzzes each seeded RC fault for up to ten seconds, and prints the table that `docs/fuzzing-faults.md` gives.
 
 use std::time::Duration;
 
