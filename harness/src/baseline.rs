@@ -97,7 +97,7 @@ impl<'a> Problem<'a> {
 
 impl Known {
     /// The entry as results spell it. One with an unknown rule would never match, and so would pass for mended.
-    fn checked(self) -> Result<Self, String> {
+    fn checked(self, built_in: &[String]) -> Result<Self, String> {
         let (case, rule) = (self.case.trim(), self.rule.trim().to_lowercase());
         let ids = || rules::all().map(|rule| rule.id).chain([NO_RULE, "inconclusive", "warn", "fail"]);
         if self.reason.trim().is_empty() {
@@ -107,7 +107,7 @@ impl Known {
             let hint = closest(&rule, ids()).map(|near| format!("; did you mean `{near}`?")).unwrap_or_default();
             return Err(format!("there is no rule {rule:?}{hint}"));
         }
-        let built_in = rocedrill_cases::all().into_iter().map(|(id, _)| id).find(|id| id.eq_ignore_ascii_case(case));
+        let built_in = built_in.iter().find(|id| id.eq_ignore_ascii_case(case)).cloned();
         Ok(Self { case: built_in.unwrap_or_else(|| file::plain_name(Path::new(case))), rule, ..self })
     }
 
@@ -144,9 +144,10 @@ impl Baseline {
         let Version { format } = toml::from_str(text).map_err(refuse)?;
         FileError::check_format(path, line(format.span().start), *format.get_ref(), FORMAT)?;
         let Document::<toml::Spanned<Known>> { known, .. } = toml::from_str(text).map_err(refuse)?;
+        let built_in: Vec<_> = rocedrill_cases::all().into_iter().map(|(id, _)| id).collect();
         let check = |entry: toml::Spanned<Known>| {
             let line = line(entry.span().start);
-            entry.into_inner().checked().map_err(|problem| FileError::on_line(path, line, problem))
+            entry.into_inner().checked(&built_in).map_err(|problem| FileError::on_line(path, line, problem))
         };
         Ok(Self { known: known.into_iter().map(check).collect::<Result<_, _>>()? })
     }

@@ -7,7 +7,7 @@ use proptest::strategy::{Strategy, ValueTree};
 use proptest::test_runner::TestRunner;
 use roce_spec::wire::{FrameView, Framing, Opcode, Operation, Service};
 
-use crate::wire::{Sample, sample, seeded};
+use crate::wire::{sample, seeded};
 
 /// Each field with the number that we read in it, if the frame has that field.
 fn fields(frame: &[u8]) -> Vec<(&'static str, Option<u64>)> {
@@ -108,7 +108,7 @@ fn tshark_reads_every_field_as_we_do() {
     let mut frames = Vec::new();
     for opcode in Opcode::defined().filter(|opcode| !unknown_to_it(opcode)) {
         for framing in Framing::ALL {
-            let mut drawn: Sample = sample(opcode, framing).new_tree(&mut runner).unwrap().current();
+            let mut drawn = sample(opcode, framing).new_tree(&mut runner).unwrap().current();
             // A low source port would send the frame to another dissector.
             drawn.route.source_port |= 0xC000;
             // Random bytes would look like some upper protocol, whose dissector hides the ICRC.
@@ -116,7 +116,7 @@ fn tshark_reads_every_field_as_we_do() {
             if !matches!(opcode.operation(), Some(Operation::Send | Operation::Write | Operation::ReadResponse)) {
                 (drawn.payload, drawn.bth.pad_count) = (Vec::new(), 0);
             }
-            frames.push(drawn.build());
+            frames.push(drawn.frame());
         }
     }
     let names: Vec<_> = fields(&frames[0]).into_iter().map(|(name, _)| name).collect();

@@ -7,30 +7,12 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
+use roce_spec::generate::Sample;
 use roce_spec::time::MICROSECOND;
 use roce_spec::wire::*;
 use rstest::rstest;
 
 const ETHERNET_LEN: usize = 14;
-
-/// A legal frame in parts.
-#[derive(Clone, Debug)]
-pub struct Sample {
-    pub route: Route,
-    pub bth: Bth,
-    pub headers: Headers,
-    pub payload: Vec<u8>,
-}
-
-impl Sample {
-    fn packet(&self) -> Packet<'_> {
-        Packet { bth: self.bth, headers: self.headers, payload: &self.payload }
-    }
-
-    pub fn build(&self) -> Vec<u8> {
-        self.packet().build(&self.route)
-    }
-}
 
 fn route(framing: Framing) -> impl Strategy<Value = Route> {
     let address = move |(v4, v6): ([u8; 4], [u8; 16])| match framing {
@@ -119,7 +101,7 @@ fn read_everything(frame: &[u8]) {
 fn every_opcode_in_every_framing_parses_as_built() {
     for (opcode, framing) in (0..=255).flat_map(|value| Framing::ALL.map(|framing| (Opcode(value), framing))) {
         proptest!(seeded(4), |(sample in sample(opcode, framing))| {
-            let frame = sample.build();
+            let frame = sample.frame();
             let view = FrameView::parse(&frame).unwrap();
             prop_assert_eq!((view.route, view.defects), (sample.route, EnumSet::empty()));
             prop_assert_eq!(view.packet(), Ok(sample.packet()));
@@ -134,7 +116,7 @@ proptest! {
 
     #[test]
     fn the_icrc_changes_exactly_when_an_unmasked_bit_does(sample in any_sample()) {
-        let mut frame = sample.build();
+        let mut frame = sample.frame();
         let view = FrameView::parse(&frame).unwrap();
         let (before, len) = (view.icrc().unwrap().computed, view.network_bytes().len());
         let network = ETHERNET_LEN + if sample.route.vlan.is_some() { 4 } else { 0 };
@@ -152,7 +134,7 @@ proptest! {
 
     #[test]
     fn the_icrc_is_zlibs_crc_of_the_masked_packet(sample in any_sample()) {
-        let frame = sample.build();
+        let frame = sample.frame();
         let (covered, carried) = FrameView::parse(&frame).unwrap().network_bytes().split_last_chunk().unwrap();
         let masked = covered.iter().enumerate().map(|(offset, byte)| byte | variant_bits(sample.route.framing, offset));
         let bytes: Vec<u8> = [0xFF; 8].into_iter().chain(masked).collect();
@@ -170,7 +152,7 @@ proptest! {
 
     #[test]
     fn damaged_frames_never_panic(sample in any_sample(), edits in vec(any::<(Index, u8)>(), 0..4), cut: Option<Index>) {
-        let mut frame = sample.build();
+        let mut frame = sample.frame();
         for (index, value) in edits {
             *index.get_mut(&mut frame) = value;
         }
@@ -316,7 +298,7 @@ proptest! {
 
     #[test]
     fn a_rewritten_port_or_identification_is_solved_for(sample in any_sample(), change in 1..=u16::MAX) {
-        let (route, sent) = (sample.route, sample.build());
+        let (route, sent) = (sample.route, sample.frame());
         let icrc = IcrcChoice::Value(FrameView::parse(&sent).unwrap().icrc().unwrap().carried);
         let cause = |route| {
             let frame = sample.packet().build_with(&route, &Overrides { icrc, ..Overrides::default() });
